@@ -1,0 +1,1 @@
+"""Fused Triton kernels. Each has a torch definition of the same name in `lqar.ops`."""

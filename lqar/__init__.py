@@ -1,0 +1,1 @@
+"""Action recognition in low-quality video."""

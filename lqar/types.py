@@ -1,0 +1,102 @@
+"""The values that pass between the stages of the pipeline."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+
+Device = str | torch.device | None
+"""Where to compute. None means CUDA if there is one, else the CPU."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """The part of a video from `start` up to, but not including, `end`.
+
+    Both count from the first frame, which is frame 0 and second 0. No `end` means the video's.
+    """
+
+    start: float = 0
+    end: float | None = None
+    unit: Literal["seconds", "frames"] = "seconds"
+
+
+@dataclass(frozen=True)
+class Clip:
+    """One sample: a video file or a span of one, with what is known about it."""
+
+    id: str
+    path: Path
+    span: Span | None = None
+    label: str | None = None
+    group: str | None = None
+    fold: str | None = None
+    split: Literal["train", "test"] | None = None
+    tags: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A clip that a run had to leave out, and why."""
+
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Video:
+    """Decoded frames, upright and in full-range grey."""
+
+    frames: Tensor
+    """uint8 `[T, H, W]`."""
+    times_s: Tensor
+    """float64 `[T]` on the CPU: seconds since the file's first frame."""
+    fps: float
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """N rows, each a trajectory, a point, a frame or a stretch of texture. N may be 0."""
+
+    values: Tensor
+    """`[N, D]`: float32 descriptors, or int64 counts."""
+    positions: Tensor
+    """float32 `[N, 3]`: each row's centre as (t, y, x), in frames and full-size pixels."""
+    spans: Tensor
+    """int64 `[N, 2]`: each row's first frame, and one past its last."""
+    weights: Tensor
+    """float32 `[N]`: how much each row counts for in an encoder."""
+    extras: Mapping[str, Tensor] = field(default_factory=dict)
+    """Whatever else the extractor knows, each `[N, ...]`."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Every field and extra, by name."""
+        core = ("values", "positions", "spans", "weights")
+        return {name: getattr(self, name) for name in core} | dict(self.extras)
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
+        """The inverse of `tensors`."""
+        rest = dict(tensors)
+        return cls(
+            rest.pop("values"), rest.pop("positions"), rest.pop("spans"), rest.pop("weights"), rest
+        )
+
+    def select(self, rows: Tensor) -> Self:
+        """The rows that a mask or a tensor of indices picks."""
+        return self.from_tensors({name: value[rows] for name, value in self.tensors().items()})
+
+    def to(self, device: str | torch.device) -> Self:
+        return self.from_tensors({name: value.to(device) for name, value in self.tensors().items()})
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """The rows of one or more parts, in order."""
+        tensors = [part.tensors() for part in parts]
+        return cls.from_tensors({key: torch.cat([t[key] for t in tensors]) for key in tensors[0]})
