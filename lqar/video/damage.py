@@ -1,0 +1,67 @@
+"""Finding the losses that FFmpeg passes over in silence: skipped stretches and a missing end."""
+
+from pathlib import Path
+from typing import Any
+
+import av
+
+_MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+_MATROSKA_FRAMING_BYTES = 128  # more than the cluster and block headers between two packets
+
+
+class Damage:
+    """The evidence of damage in one pass over a stream."""
+
+    def __init__(self, stream: av.VideoStream) -> None:
+        self.bad_frames = 0
+        """Frames that the decoder refused, or patched up from their neighbours."""
+        self._stream = stream
+        self._format = stream.container.format.name
+        self._packets = 0
+        self._next_byte: int | None = None
+        self._skipped_bytes = False
+        self._missed_beats = 0
+
+    def see_packet(self, packet: "av.Packet[Any]") -> None:
+        """Note a packet of any stream."""
+        self._packets += packet.stream is self._stream and packet.size > 0
+        if packet.pos is not None:
+            if self._next_byte and packet.pos - self._next_byte > _MATROSKA_FRAMING_BYTES:
+                self._skipped_bytes = True
+            self._next_byte = max(packet.pos, self._next_byte or 0) + packet.size
+
+    def see_step(self, periods: float) -> None:
+        """Note how many frame periods lie between two consecutive frames."""
+        self._missed_beats += max(0, round(periods) - 1)
+
+    def count(self, *, at_end: bool) -> int:
+        """How many frames were damaged or lost."""
+        lost = 0
+        if self._format == "avi" and at_end:
+            lost = max(0, len(self._stream.index_entries) - self._packets)
+        # Matroska lists no frames. A gap in time alone is only a variable frame rate.
+        elif self._format.startswith("matroska") and self._skipped_bytes:
+            lost = self._missed_beats
+        return self.bad_frames + lost
+
+    def missing_bytes(self, path: Path) -> int:
+        """After the last packet: how far the file falls short of the length that it declares."""
+        if 0 < self._stream.frames <= self._packets:
+            return 0
+        return max(0, self._declared_bytes(path) - path.stat().st_size)
+
+    def _declared_bytes(self, path: Path) -> int:
+        """The least length that the headers imply, or 0 for a format or a recording without one."""
+        if self._format.startswith("mov"):
+            return max((entry.pos + entry.size for entry in self._stream.index_entries), default=0)
+        with path.open("rb") as file:
+            head = file.read(256)
+        if self._format == "avi" and head[4:8] != b"\xff" * 4:
+            return 8 + int.from_bytes(head[4:8], "little")
+        if self._format.startswith("matroska") and (rest := head.partition(_MATROSKA_SEGMENT)[2]):
+            # An EBML number: the leading zeros give its width, and all ones mean "unknown".
+            width = 9 - rest[0].bit_length()
+            ones = (1 << 7 * width) - 1
+            size = int.from_bytes(rest[:width]) & ones
+            return 0 if size == ones else len(head) - len(rest) + width + size
+        return 0
