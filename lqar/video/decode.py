@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -118,7 +119,7 @@ class Decoder:
         yield from self._decode_packet(None)
         self._at_end = True
 
-    def _decode_packet(self, packet: "av.Packet[av.VideoStream] | None") -> list[av.VideoFrame]:
+    def _decode_packet(self, packet: "av.Packet[Any] | None") -> list[av.VideoFrame]:
         try:
             frames = self._stream.decode(packet)
         except av.FFmpegError:

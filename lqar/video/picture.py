@@ -1,42 +1,30 @@
-"""From a decoded frame to upright, full-range grey pixels."""
+"""From decoded frames to upright, full-range grey pixels."""
 
 import re
-from functools import cache
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
 
 import av
 import numpy as np
+from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 from torch import Tensor
 
-_PLANAR = re.compile(r"(?:yuv[aj]?4\d\dp|gray|nv\d\d)(?:(9|1[0246])le)?")
+# The formats whose first plane is luma alone. The group is the bits in a sample, if over 8.
+_PLANAR = re.compile(r"(?:yuv[aj]?4\d\dp|gray|nv(?:12|16|21|24))(?:(9|1[0246])le)?")
 _EXACT_SCALING = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.BITEXACT
 
 
-def write_grey(frame: av.VideoFrame, out: NDArray[np.uint8], scaler: VideoReformatter) -> None:
-    """Write the frame's luma, from 0 to 255 and scaled to fit, into `out` `[H, W]`."""
-    height, width = out.shape
-    bits = _luma_bits(frame.format.name)
-    if bits is None or (frame.height, frame.width) != out.shape:
-        grey = scaler.reformat(
-            frame,
-            width,
-            height,
-            "gray",
-            dst_colorspace=Colorspace.ITU601 if bits is None else None,
-            dst_color_range=ColorRange.JPEG,
-            interpolation=_EXACT_SCALING,
-            threads=1,
-        )
-        out[:] = _luma(grey, 8)
-    # Nearly all video takes the paths below. They are faster than swscale, the same on every
-    # processor, and do not dither, which would put texture into flat patches.
-    elif _is_limited_range(frame):
-        _stretch(_luma(frame, bits), 16 << (bits - 8), 235 << (bits - 8), out)
-    elif bits > 8:
-        _stretch(_luma(frame, bits), 0, (1 << bits) - 1, out)
-    else:
-        out[:] = _luma(frame, bits)
+def write_grey(
+    frames: Sequence[av.VideoFrame], out: NDArray[np.uint8], scaler: VideoReformatter
+) -> None:
+    """Write the frames' luma, from 0 to 255 and scaled to fit, into `out` `[T, H, W]`."""
+    for _, group in groupby(frames, lambda f: (f.format.name, f.color_range, f.width, f.height)):
+        alike = list(group)
+        out[: len(alike)] = _grey(alike, out.shape[1], out.shape[2], scaler)
+        out = out[len(alike) :]
 
 
 def upright(frames: Tensor, like: av.VideoFrame) -> Tensor:
@@ -51,11 +39,36 @@ def upright(frames: Tensor, like: av.VideoFrame) -> Tensor:
     return frames.flip([axis for axis, sign in ((1, d), (2, a)) if sign < 0]).contiguous()
 
 
-@cache
-def _luma_bits(pixel_format: str) -> int | None:
-    """The bits in a sample, for a format whose first plane is luma alone."""
-    match = _PLANAR.fullmatch(pixel_format)
-    return int(match[1] or 8) if match else None
+def _grey(
+    frames: Sequence[av.VideoFrame], height: int, width: int, scaler: VideoReformatter
+) -> NDArray[Any]:
+    """Levels from 0 to 255, `[T, H, W]`, for frames of one format, range and size."""
+    first = frames[0]
+    planar = _PLANAR.fullmatch(first.format.name)
+    if not planar or (first.height, first.width) != (height, width):
+        options: dict[str, Any] = {
+            "dst_colorspace": None if planar else Colorspace.ITU601,
+            "dst_color_range": ColorRange.JPEG,
+            "interpolation": _EXACT_SCALING,
+            "threads": 1,
+        }
+        return _luma([scaler.reformat(f, width, height, "gray", **options) for f in frames], 8)
+
+    # Nearly all video comes this way. It is faster than swscale and does not dither, which would
+    # put texture into flat patches.
+    bits = int(planar[1] or 8)
+    black, white = 0, (1 << bits) - 1
+    if _is_limited_range(first):
+        black, white = 16 << (bits - 8), 235 << (bits - 8)
+    luma = _luma(frames, bits)
+    if (black, white) != (0, 255):
+        # round(255 (luma - black) / (white - black)): ten times as fast as a look-up table.
+        luma.clip(luma.dtype.type(black), luma.dtype.type(white), out=luma)
+        luma -= black
+        luma *= 255
+        luma += (white - black) // 2
+        luma //= white - black
+    return luma
 
 
 def _is_limited_range(frame: av.VideoFrame) -> bool:
@@ -64,22 +77,13 @@ def _is_limited_range(frame: av.VideoFrame) -> bool:
     return frame.color_range == ColorRange.MPEG
 
 
-def _luma(frame: av.VideoFrame, bits: int) -> NDArray[np.uint8 | np.uint16]:
-    """A view `[H, W]` of the first plane."""
-    plane = frame.planes[0]
-    rows = np.frombuffer(plane, np.uint8 if bits == 8 else "<u2").reshape(plane.height, -1)
-    return rows[:: -1 if plane.line_size < 0 else 1, : plane.width]
-
-
-def _stretch(
-    luma: NDArray[np.uint8 | np.uint16], black: int, white: int, out: NDArray[np.uint8]
-) -> None:
-    """`round(255 (luma - black) / (white - black))`, clipped. Integers beat a look-up table."""
-    kind = np.uint16 if luma.itemsize == 1 else np.uint32
-    wide = luma.astype(kind)
-    wide.clip(kind(black), kind(white), out=wide)
-    wide -= black
-    wide *= 255
-    wide += (white - black) // 2
-    wide //= white - black
-    out[:] = wide
+def _luma(frames: Sequence[av.VideoFrame], bits: int) -> NDArray[Any]:
+    """The first planes, `[T, H, W]`, in integers wide enough to be multiplied by 255."""
+    stored, wide = ("u1", "u2") if bits == 8 else ("<u2", "u4")
+    height, width = frames[0].height, frames[0].width
+    luma = np.empty((len(frames), height, width), wide)
+    for index, frame in enumerate(frames):
+        plane = VideoPlane(frame, 0)  # `frame.planes` would wrap all three
+        rows = np.frombuffer(memoryview(plane), stored).reshape(height, -1)
+        luma[index] = rows[:: -1 if plane.line_size < 0 else 1, :width]
+    return luma

@@ -1,7 +1,7 @@
 """Reading a video file as grey frames, whole or in chunks."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 from os import PathLike
@@ -19,6 +19,7 @@ from lqar.video.decode import Timed, open_decoder
 from lqar.video.picture import upright, write_grey
 
 _CHUNK_PIXELS = 1 << 23
+_BATCH_PIXELS = 1 << 17  # converted at once: enough to hide Python, and still in the cache
 
 
 def read_video(
@@ -63,17 +64,18 @@ def read_chunks(
 
 
 def _stack(
-    timed: Iterable[Timed], size: tuple[int, int], scaler: VideoReformatter
+    timed: Iterator[Timed], size: tuple[int, int], scaler: VideoReformatter
 ) -> tuple[Tensor, Tensor]:
     """Grey frames `[T, H, W]` and their times `[T]`."""
     # Headers miscount frames, so take room for a usual chunk and resize it in place.
     frames = np.empty((max(1, _CHUNK_PIXELS // math.prod(size)), *size), np.uint8)
     times_s: list[float] = []
-    for index, (frame, time_s) in enumerate(timed):
-        if index == len(frames):
-            frames.resize((2 * index, *size), refcheck=False)
-        write_grey(frame, frames[index], scaler)
-        times_s.append(time_s)
+    while batch := list(islice(timed, max(1, _BATCH_PIXELS // math.prod(size)))):
+        start = len(times_s)
+        times_s += [time_s for _, time_s in batch]
+        if len(times_s) > len(frames):
+            frames.resize((2 * len(frames), *size), refcheck=False)
+        write_grey([frame for frame, _ in batch], frames[start:], scaler)
     frames.resize((len(times_s), *size), refcheck=False)
     return torch.from_numpy(frames), torch.tensor(times_s, dtype=torch.float64)
 
