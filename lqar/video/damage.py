@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import av
+from av.container import InputContainer
 
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _MATROSKA_FRAMING_BYTES = 128  # more than the cluster and block headers between two packets
@@ -12,37 +13,43 @@ _MATROSKA_FRAMING_BYTES = 128  # more than the cluster and block headers between
 class Damage:
     """The evidence of damage in one pass over a stream."""
 
-    def __init__(self, stream: av.VideoStream) -> None:
+    def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
         self.bad_frames = 0
         """Frames that the decoder refused, or patched up from their neighbours."""
-        self._stream = stream
-        self._format = stream.container.format.name
+        self._container, self._stream = container, stream
+        self._format = container.format.name.partition(",")[0]
         self._packets = 0
-        self._next_byte: int | None = None
+        self._next_byte = 0
         self._skipped_bytes = False
         self._missed_beats = 0
+        self._reached_s = 0.0
 
     def see_packet(self, packet: "av.Packet[Any]") -> None:
         """Note a packet of any stream."""
         self._packets += packet.stream is self._stream and packet.size > 0
-        if packet.pos is not None:
+        if self._format == "matroska" and packet.pos and packet.pts is not None:
             if self._next_byte and packet.pos - self._next_byte > _MATROSKA_FRAMING_BYTES:
                 self._skipped_bytes = True
-            self._next_byte = max(packet.pos, self._next_byte or 0) + packet.size
+            self._next_byte = max(packet.pos, self._next_byte) + packet.size
+            end_s = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
+            self._reached_s = max(self._reached_s, end_s)
 
     def see_step(self, periods: float) -> None:
         """Note how many frame periods lie between two consecutive frames."""
         self._missed_beats += max(0, round(periods) - 1)
 
-    def count(self, *, at_end: bool) -> int:
+    def count(self, fps: float, *, at_end: bool) -> int:
         """How many frames were damaged or lost."""
-        lost = 0
+        count = self.bad_frames
         if self._format == "avi" and at_end:
-            lost = max(0, len(self._stream.index_entries) - self._packets)
+            count += max(0, len(self._stream.index_entries) - self._packets)
         # Matroska lists no frames. A gap in time alone is only a variable frame rate.
-        elif self._format.startswith("matroska") and self._skipped_bytes:
-            lost = self._missed_beats
-        return self.bad_frames + lost
+        if self._skipped_bytes:
+            count += self._missed_beats
+        if self._format == "matroska" and at_end:
+            unread = round(((self._container.duration or 0) / av.time_base - self._reached_s) * fps)
+            count += unread if unread > 1 else 0  # the last frame's duration may be unknown
+        return count
 
     def missing_bytes(self, path: Path) -> int:
         """After the last packet: how far the file falls short of the length that it declares."""
@@ -52,13 +59,13 @@ class Damage:
 
     def _declared_bytes(self, path: Path) -> int:
         """The least length that the headers imply, or 0 for a format or a recording without one."""
-        if self._format.startswith("mov"):
+        if self._format == "mov":
             return max((entry.pos + entry.size for entry in self._stream.index_entries), default=0)
         with path.open("rb") as file:
             head = file.read(256)
         if self._format == "avi" and head[4:8] != b"\xff" * 4:
             return 8 + int.from_bytes(head[4:8], "little")
-        if self._format.startswith("matroska") and (rest := head.partition(_MATROSKA_SEGMENT)[2]):
+        if self._format == "matroska" and (rest := head.partition(_MATROSKA_SEGMENT)[2]):
             # An EBML number: the leading zeros give its width, and all ones mean "unknown".
             width = 9 - rest[0].bit_length()
             ones = (1 << 7 * width) - 1

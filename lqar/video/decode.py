@@ -10,6 +10,7 @@ from typing import Any
 
 import av
 from av.container import InputContainer
+from av.format import Flags
 
 from lqar.errors import VideoError
 from lqar.types import Span
@@ -32,16 +33,21 @@ class Decoder:
 
     def __init__(self, path: Path, container: InputContainer, stream: av.VideoStream) -> None:
         self._path, self._container, self._stream = path, container, stream
-        self.fps = float(stream.average_rate or stream.guessed_rate or _DEFAULT_FPS)
+        # A bare stream's average rate is FFmpeg's default, not the rate that the stream states.
+        bare = Flags.no_timestamps in Flags(container.format.flags)
+        rate = stream.codec_context.framerate if bare else stream.average_rate
+        self.fps = float(rate or stream.guessed_rate or _DEFAULT_FPS)
         self._tick_s = float(stream.time_base or 0)
         # AVI stores no display times. Those that FFmpeg guesses are out of order around B-frames.
         self._clock = "dts" if container.format.name == "avi" else "pts"
         self._at_end = False
-        self._damage = Damage(stream)
+        self._damage = Damage(container, stream)
         self._frames = self._decode()
         first = next(self._frames, None)
         if first is None:
-            cause = "" if stream.width else f", or its frames are over {MAX_SIDE} a side"
+            cause = (
+                "" if stream.codec_context.width else f", or its frames are over {MAX_SIDE} a side"
+            )
             raise VideoError(f"{path}: no frame can be decoded: the file is damaged{cause}")
         self.first = first
         """The file's first frame, which sets the size, the orientation and second 0."""
@@ -78,7 +84,7 @@ class Decoder:
                     found = True
                     yield frame, time_s
         finally:
-            if count := self._damage.count(at_end=self._at_end):
+            if count := self._damage.count(self.fps, at_end=self._at_end):
                 log.warning("%s: damaged or lost frames: %d", self._path, count)
 
         wanted = f"the span {span.start:g} to {'the end' if span.end is None else f'{end:g}'}"
@@ -108,7 +114,7 @@ class Decoder:
             yield frame, time_s
 
     def _decode(self) -> Iterator[av.VideoFrame]:
-        self._damage = damage = Damage(self._stream)
+        self._damage = damage = Damage(self._container, self._stream)
         for packet in self._container.demux():
             damage.see_packet(packet)
             # An empty packet would drain the decoder; in a file it only marks a dropped frame.

@@ -65,7 +65,8 @@ def _wave(phase: Tensor, side: int) -> _Pose:
 
 def _box(phase: Tensor, side: int) -> _Pose:
     reach = (1 + side * phase.sin()) / 2
-    return _Pose(1.9 * reach - 0.3, 2.1 * (1 - reach), 0.1 + 0.25 * side, 0.2, lean=0.12)
+    lean = 0.15 + 0.25 * phase.sin()  # into the near arm's punch
+    return _Pose(1.9 * reach - 0.3, 2.1 * (1 - reach), 0.1 + 0.25 * side, 0.2, lean)
 
 
 def _bend(phase: Tensor, side: int) -> _Pose:

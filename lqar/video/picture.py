@@ -8,13 +8,18 @@ from typing import Any
 import av
 import numpy as np
 from av.video.plane import VideoPlane
-from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 from torch import Tensor
 
 # The formats whose first plane is luma alone. The group is the bits in a sample, if over 8.
 _PLANAR = re.compile(r"(?:yuv[aj]?4\d\dp|gray|nv(?:12|16|21|24))(?:(9|1[0246])le)?")
-_EXACT_SCALING = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.BITEXACT
+_BT601 = np.array([19595, 38470, 7471], np.uint32)  # 0.299, 0.587 and 0.114, in 16 bits
+_SCALER_OPTIONS: dict[str, Any] = {
+    "dst_color_range": ColorRange.JPEG,
+    "interpolation": Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.BITEXACT,
+    "threads": 1,
+}
 
 
 def write_grey(
@@ -44,15 +49,17 @@ def _grey(
 ) -> NDArray[Any]:
     """Levels from 0 to 255, `[T, H, W]`, for frames of one format, range and size."""
     first = frames[0]
+
+    def convert(pixel_format: str) -> list[av.VideoFrame]:
+        return [scaler.reformat(f, width, height, pixel_format, **_SCALER_OPTIONS) for f in frames]
+
+    # swscale's own grey from RGB passes through the limited range, and loses levels there.
+    if first.format.is_rgb or first.format.has_palette:
+        rgb: NDArray[Any] = np.stack([frame.to_ndarray() for frame in convert("rgb24")])
+        return (rgb @ _BT601 + (1 << 15)) >> 16
     planar = _PLANAR.fullmatch(first.format.name)
     if not planar or (first.height, first.width) != (height, width):
-        options: dict[str, Any] = {
-            "dst_colorspace": None if planar else Colorspace.ITU601,
-            "dst_color_range": ColorRange.JPEG,
-            "interpolation": _EXACT_SCALING,
-            "threads": 1,
-        }
-        return _luma([scaler.reformat(f, width, height, "gray", **options) for f in frames], 8)
+        return _luma(convert("gray"), 8)
 
     # Nearly all video comes this way. It is faster than swscale and does not dither, which would
     # put texture into flat patches.

@@ -49,8 +49,9 @@ def _encode(path: Path, frames: Tensor, rate: Fraction, crf: int) -> None:
     ):
         # x264's output depends on its number of threads.
         stream = container.add_stream("libx264", rate, {"crf": str(crf), "threads": "1"})
-        stream.width, stream.height, stream.pix_fmt = width, height, pixel_format
-        stream.codec_context.color_range = ColorRange.JPEG  # keeps all 256 levels
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = width, height, pixel_format
+        encoder.color_range = ColorRange.JPEG  # keeps all 256 levels
         for index, grey in enumerate(frames):
             frame = av.VideoFrame(width, height, pixel_format)
             frame.pts, frame.color_range = index, ColorRange.JPEG
