@@ -20,32 +20,27 @@ class Damage:
         self._format = container.format.name.partition(",")[0]
         self._packets = 0
         self._next_byte = 0
-        self._skipped_bytes = False
-        self._missed_beats = 0
         self._reached_s = 0.0
+        self._skipped_s = 0.0
 
     def see_packet(self, packet: "av.Packet[Any]") -> None:
         """Note a packet of any stream."""
         self._packets += packet.stream is self._stream and packet.size > 0
-        if self._format == "matroska" and packet.pos and packet.pts is not None:
-            if self._next_byte and packet.pos - self._next_byte > _MATROSKA_FRAMING_BYTES:
-                self._skipped_bytes = True
-            self._next_byte = max(packet.pos, self._next_byte) + packet.size
-            end_s = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
-            self._reached_s = max(self._reached_s, end_s)
-
-    def see_step(self, periods: float) -> None:
-        """Note how many frame periods lie between two consecutive frames."""
-        self._missed_beats += max(0, round(periods) - 1)
+        if self._format != "matroska" or packet.pos is None or packet.pts is None:
+            return
+        # Matroska lists no frames, and a gap in time alone is only a variable frame rate.
+        # One that comes with a gap in the bytes is a stretch that FFmpeg could not parse.
+        tick_s = float(packet.time_base)
+        if self._next_byte and packet.pos - self._next_byte > _MATROSKA_FRAMING_BYTES:
+            self._skipped_s += max(0, packet.pts * tick_s - self._reached_s)
+        self._next_byte = max(packet.pos, self._next_byte) + packet.size
+        self._reached_s = max(self._reached_s, (packet.pts + (packet.duration or 0)) * tick_s)
 
     def count(self, fps: float, *, at_end: bool) -> int:
         """How many frames were damaged or lost."""
-        count = self.bad_frames
+        count = self.bad_frames + round(self._skipped_s * fps)
         if self._format == "avi" and at_end:
             count += max(0, len(self._stream.index_entries) - self._packets)
-        # Matroska lists no frames. A gap in time alone is only a variable frame rate.
-        if self._skipped_bytes:
-            count += self._missed_beats
         if self._format == "matroska" and at_end:
             unread = round(((self._container.duration or 0) / av.time_base - self._reached_s) * fps)
             count += unread if unread > 1 else 0  # the last frame's duration may be unknown

@@ -104,12 +104,10 @@ class Decoder:
 
     def _timed(self) -> Iterator[Timed]:
         previous = -1 / self.fps
-        for index, frame in enumerate(self._frames):
+        for frame in self._frames:
             time_s = self._time_s(frame)
             if not time_s >= previous:  # no timestamp, or a clock that restarts
                 time_s = previous + 1 / self.fps
-            if index:
-                self._damage.see_step((time_s - previous) * self.fps)
             previous = time_s
             yield frame, time_s
 
