@@ -1,5 +1,35 @@
-"""Tensor primitives."""
+"""Tensor primitives. Each has one torch definition; the hot ones also have a Triton kernel."""
 
+from lqar.ops.codes import binary_codes, code_histograms, filter_responses
 from lqar.ops.device import batch_size, full_precision, resolve_device
+from lqar.ops.dispatch import HAS_TRITON, use_kernels
+from lqar.ops.flow import flow_update, pixel_grid, sample
+from lqar.ops.median import median5
+from lqar.ops.nearest import nearest_words
+from lqar.ops.orientation import DIRECTIONS, orientation_histograms
+from lqar.ops.separable import Taps, blur, correlate, gaussian
+from lqar.ops.tracking import read_nearest, track
 
-__all__ = ["batch_size", "full_precision", "resolve_device"]
+__all__ = [
+    "DIRECTIONS",
+    "HAS_TRITON",
+    "Taps",
+    "batch_size",
+    "binary_codes",
+    "blur",
+    "code_histograms",
+    "correlate",
+    "filter_responses",
+    "flow_update",
+    "full_precision",
+    "gaussian",
+    "median5",
+    "nearest_words",
+    "orientation_histograms",
+    "pixel_grid",
+    "read_nearest",
+    "resolve_device",
+    "sample",
+    "track",
+    "use_kernels",
+]

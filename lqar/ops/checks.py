@@ -1,0 +1,83 @@
+"""Checks of each kernel against its definition, shared by `lqar doctor` and the tests."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lqar import ops
+
+
+@dataclass(frozen=True)
+class Check:
+    """A call of one primitive, and the largest difference allowed in any of its results."""
+
+    primitive: Callable[..., Any]
+    case: str
+    arguments: tuple[Any, ...]
+    tolerance: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return self.primitive.__name__
+
+    def results(self, device: torch.device, *, kernel: bool) -> tuple[Tensor, ...]:
+        arguments = [a.to(device) if isinstance(a, Tensor) else a for a in self.arguments]
+        with ops.use_kernels(kernel):
+            results = self.primitive(*arguments)
+        return tuple(r.cpu() for r in (results if isinstance(results, tuple) else (results,)))
+
+    def error(self, device: torch.device) -> float:
+        """How far the kernel on `device` is from the definition on the CPU; NaN if it gives one."""
+        expected = self.results(torch.device("cpu"), kernel=False)
+        pairs = list(zip(self.results(device, kernel=True), expected, strict=True))
+        if any((a.shape, a.dtype) != (b.shape, b.dtype) for a, b in pairs):
+            return float("inf")
+        return float(torch.cat([(a.double() - b.double()).flatten() for a, b in pairs]).abs().max())
+
+
+def kernel_checks(*, height: int = 37, width: int = 53, seed: int = 0) -> Iterator[Check]:
+    """Seeded calls that reach every variant of every kernel. The frame is at least 10 by 10."""
+    generator = torch.Generator().manual_seed(seed)
+    normal = partial(torch.randn, generator=generator)
+    integers = partial(torch.randint, generator=generator)
+
+    frames = integers(256, (2, 11, height, width), dtype=torch.uint8)
+    frames[1, :, : height // 2] = 255  # flat, and bright enough to overflow float16
+    for bits, shape, threshold in [
+        (12, (1, 9, 9), 0),
+        (12, (9, 9, 1), 0),
+        (8, (5, 1, 5), -1),
+        (5, (1, 3, 3), -1),
+        (16, (1, 5, 5), 0),
+    ]:
+        taps = integers(-1023, 1024, (bits, *shape), dtype=torch.int16)
+        filters = taps - taps.flip(1, 2, 3)
+        yield Check(ops.code_histograms, f"{bits} bits, {shape}", (frames, filters, threshold))
+
+    images = normal(3, 2, height, width)
+    for axis in (-2, -1):
+        for border in ("replicate", "mirror"):
+            arguments = (images, tuple(normal(23).tolist()), axis, border)
+            yield Check(ops.correlate, f"axis {axis}, {border}", arguments, 2e-5)
+    yield Check(ops.median5, "with ties", (images.round(decimals=1),))
+
+    first, second = normal(2, 3, 5, height, width)
+    for case, flow in (("from zero", None), ("from a flow", 2 * images)):
+        yield Check(ops.flow_update, case, (first, second, flow, ops.gaussian(1.5, 5)), 2e-4)
+
+    field = images.round(decimals=1)  # many vectors lie on an axis or a diagonal, or are zero
+    for cell, cells, still in ((5, 2, None), (3, 3, 0.45), (min(height, width), 1, 0.45)):
+        limits = (3, height - cell * cells + 1, width - cell * cells + 1)
+        corners = torch.stack([integers(limit, (21,)) for limit in limits], dim=1)
+        patches = (field, corners, cell, cells, still)
+        yield Check(ops.orientation_histograms, f"cell {cell}", patches, 1e-6 * cell * cell)
+
+    for length, step in ((15, 5), (2, 3)):
+        flow = (4 * normal(20 + length - 1, 2, height, width)).round() / 2  # halves are ties
+        grid = (height // step, width // step)
+        masks = integers(4, (20, *grid)) > 0, integers(4, (length, *grid)) == 0
+        yield Check(ops.track, f"length {length}", (flow, *masks, step))
