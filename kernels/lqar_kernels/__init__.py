@@ -1,1 +1,17 @@
 """Fused Triton kernels. Each has a torch definition of the same name in `lqar.ops`."""
+
+from lqar_kernels.codes import code_histograms
+from lqar_kernels.flow import flow_update
+from lqar_kernels.median import median5
+from lqar_kernels.orientation import orientation_histograms
+from lqar_kernels.separable import correlate
+from lqar_kernels.tracking import track
+
+__all__ = [
+    "code_histograms",
+    "correlate",
+    "flow_update",
+    "median5",
+    "orientation_histograms",
+    "track",
+]
