@@ -1,0 +1,38 @@
+"""Extractors: grey frames in, rows of features out, on the device that holds the frames."""
+
+from lqar.features.base import Extractor, Stream
+from lqar.features.motion.camera import camera_motion, warped_flow
+from lqar.features.motion.flow import optical_flow
+from lqar.features.motion.trajectories import Trajectories, dense_trajectories
+from lqar.features.texture.bank import PLANES, FilterBank, quantise
+from lqar.features.texture.bsif import bsif_bank, load_bank, save_bank
+from lqar.features.texture.extractors import BSIF, LBP, LPQ, bsif_top, lbp_top, lpq_top
+from lqar.features.texture.lbp import lbp_bank
+from lqar.features.texture.learn import learn_bank, photographs
+from lqar.features.texture.lpq import lpq_bank
+
+__all__ = [
+    "BSIF",
+    "LBP",
+    "LPQ",
+    "PLANES",
+    "Extractor",
+    "FilterBank",
+    "Stream",
+    "Trajectories",
+    "bsif_bank",
+    "bsif_top",
+    "camera_motion",
+    "dense_trajectories",
+    "lbp_bank",
+    "lbp_top",
+    "learn_bank",
+    "load_bank",
+    "lpq_bank",
+    "lpq_top",
+    "optical_flow",
+    "photographs",
+    "quantise",
+    "save_bank",
+    "warped_flow",
+]

@@ -1,0 +1,55 @@
+"""What every extractor offers, and how to run one on frames that are already in memory."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar, Protocol
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor
+
+from lqar.errors import DataError
+from lqar.types import Features
+
+Frames = Tensor | np.ndarray[Any, np.dtype[np.uint8]]
+
+
+class Stream(Protocol):
+    """An extractor at work on one clip. Its rows do not depend on how the clip is cut up."""
+
+    def push(self, frames: Tensor) -> Sequence[dict[str, Features]]:
+        """Take the next uint8 `[T, H, W]`, and return whatever rows they complete."""
+
+    def finish(self) -> dict[str, Features]:
+        """Return the remaining rows, with an entry for every output even if it has none."""
+
+
+class Extractor(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="kind"):
+    """The settings of a way to turn frames into named `Features`. It never sees labels."""
+
+    outputs: ClassVar[tuple[str, ...]]
+
+    def start(self, outputs: Collection[str], seed: int) -> Stream:
+        """Begin a clip, computing only `outputs`."""
+        raise NotImplementedError
+
+    def run(self, frames: Frames, outputs: Collection[str], seed: int = 0) -> dict[str, Features]:
+        """All the rows of one whole clip, uint8 `[T, H, W]`."""
+        stream = self.start(outputs, seed)
+        parts = [*stream.push(as_frames(frames)), stream.finish()]
+        return {name: Features.join([part[name] for part in parts]) for name in outputs}
+
+
+def as_frames(frames: Frames, *, batch: bool = False) -> Tensor:
+    """Check a user's frames: uint8 `[T, H, W]`, or also `[B, T, H, W]` where `batch` is set."""
+    if isinstance(frames, np.ndarray):
+        frames = torch.from_numpy(np.require(frames, requirements=["C", "W"]))
+    expected = "[T, H, W] or [B, T, H, W]" if batch else "[T, H, W]"
+    if frames.dtype != torch.uint8 or frames.ndim not in (3, 3 + batch) or not frames.numel():
+        raise DataError(
+            f"frames must be grey uint8 {expected} and not empty, "
+            f"but are {frames.dtype} {list(frames.shape)}"
+        )
+    if frames.ndim == 4 and frames.shape[-1] == 3:
+        raise DataError(f"frames {list(frames.shape)} look like colour: convert them to grey")
+    return frames

@@ -1,0 +1,1 @@
+"""Optical flow, camera motion and dense trajectories."""

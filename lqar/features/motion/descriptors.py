@@ -1,0 +1,71 @@
+"""HOG, HOF and MBH along trajectories (Wang et al. 2013)."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from lqar import ops
+
+HISTOGRAMS = ("hog", "hof", "mbhx", "mbhy")
+STILL = 0.4  # pixels a frame; slower flow votes for HOF's ninth bin
+_BYTES_PER_PIXEL = 100
+
+
+def describe(
+    names: list[str],
+    grey: Tensor,
+    flow: Tensor,
+    times: Tensor,
+    points: Tensor,
+    *,
+    patch: int,
+    cells: int,
+    cells_t: int,
+) -> dict[str, Tensor]:
+    """Histograms of the patches that N tracks pass through.
+
+    Args:
+        grey, flow: uint8 `[T, H, W]`, and the flow `[T, 2, H, W]` that leaves each frame.
+        times, points: int64 `[N, L]` and `[N, L, 2]` as (x, y), where each step starts.
+
+    Returns:
+        For each name, `[N, cells_t * cells * cells * bins]`, ordered by t, x, y and bin.
+    """
+    height, width = grey.shape[1:]
+    span = times.shape[1] // cells_t  # steps left over at the end are not described
+    times, points = times[:, : span * cells_t].flatten(), points[:, : span * cells_t].flatten(0, 1)
+    x, y = (points.round().long() - patch // 2).unbind(1)
+    corners = torch.stack((times, y.clamp(0, height - patch), x.clamp(0, width - patch)), dim=1)
+
+    # Frames are described a batch at a time, each with the steps that lie on it.
+    step = ops.batch_size(grey.device, _BYTES_PER_PIXEL * height * width)
+    order = times.argsort(stable=True)
+    starts = torch.arange(0, len(grey) + step, step, device=grey.device)
+    bounds = torch.searchsorted(times[order], starts).tolist()
+    batches = [(i * step, order[a:b]) for i, (a, b) in enumerate(pairwise(bounds)) if a < b]
+    corners[:, 0] %= step
+
+    described = {}
+    for name in names:
+        still = STILL if name == "hof" else None
+        size = cells * cells * (ops.DIRECTIONS + (still is not None))
+        steps = flow.new_empty(len(corners), size)
+        for start, rows in batches:
+            field = _field(name, grey[start : start + step], flow[start : start + step])
+            sums = ops.orientation_histograms(field, corners[rows], patch // cells, cells, still)
+            sums = sums.flatten(1).add_(0.05)
+            steps[rows] = sums.div_(sums.sum(1, keepdim=True)).sqrt_()
+        described[name] = steps.view(-1, cells_t, span, size).mean(2).flatten(1)
+    return described
+
+
+def _field(name: str, grey: Tensor, flow: Tensor) -> Tensor:
+    """The vectors that a descriptor counts: `[T, 2, H, W]`."""
+    if name == "hof":
+        return flow
+    image = grey.float() if name == "hog" else flow[:, ("mbhx", "mbhy").index(name)]
+    gradient = torch.zeros_like(flow)  # a mirrored border has none across the edge
+    torch.sub(image[:, :, 2:], image[:, :, :-2], out=gradient[:, 0, :, 1:-1])
+    torch.sub(image[:, 2:], image[:, :-2], out=gradient[:, 1, 1:-1])
+    return gradient

@@ -1,0 +1,1 @@
+"""LBP, LPQ and BSIF on three orthogonal planes: one interface with three filter banks."""

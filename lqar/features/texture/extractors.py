@@ -1,0 +1,140 @@
+"""LBP-TOP, LPQ-TOP and BSIF-TOP: as functions of a clip, and as extractors for recipes."""
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from os import PathLike
+from typing import Any
+
+import msgspec
+import torch
+from torch import Tensor
+
+from lqar.features.base import Extractor, Frames
+from lqar.features.texture.bank import PLANES, FilterBank
+from lqar.features.texture.bsif import bsif_bank
+from lqar.features.texture.lbp import Sampling, lbp_bank
+from lqar.features.texture.lpq import lpq_bank
+from lqar.types import Features
+
+
+def lbp_top(frames: Frames, **settings: Any) -> Tensor:
+    """LBP-TOP of uint8 `[..., T, H, W]`: `[..., 3, 256]`. See `lbp_bank` for the settings."""
+    return lbp_bank(**settings).histograms(frames)
+
+
+def lpq_top(frames: Frames, **settings: Any) -> Tensor:
+    """LPQ-TOP of uint8 `[..., T, H, W]`: `[..., 3, 256]`. See `lpq_bank` for the settings."""
+    return lpq_bank(**settings).histograms(frames)
+
+
+def bsif_top(frames: Frames, **settings: Any) -> Tensor:
+    """BSIF-TOP of uint8 `[..., T, H, W]`: `[..., 3, 4096]`. See `bsif_bank` for the settings."""
+    return bsif_bank(**settings).histograms(frames)
+
+
+class Texture(Extractor, frozen=True):
+    """Gives one row of code counts for each plane."""
+
+    outputs = PLANES
+
+    def __post_init__(self) -> None:
+        self.bank()  # which checks the settings
+
+    def bank(self) -> FilterBank:
+        raise NotImplementedError
+
+    def start(self, outputs: Collection[str], seed: int) -> "TextureStream":
+        return TextureStream(self.bank(), outputs)
+
+
+class LBP(Texture, frozen=True, tag="lbp"):
+    """The settings of `lbp_bank`."""
+
+    radius: int = 2
+    radius_t: int | None = None
+    neighbours: int = 8
+    sampling: Sampling = "bilinear"
+
+    def bank(self) -> FilterBank:
+        return lbp_bank(**msgspec.structs.asdict(self))
+
+
+class LPQ(Texture, frozen=True, tag="lpq"):
+    """The settings of `lpq_bank`."""
+
+    window: int = 5
+    window_t: int | None = None
+    rho: float = 0.9
+    rho_t: float | None = None
+
+    def bank(self) -> FilterBank:
+        return lpq_bank(**msgspec.structs.asdict(self))
+
+
+Taps = tuple[tuple[tuple[int, ...], ...], ...]
+
+
+class BSIF(Texture, frozen=True, tag="bsif"):
+    """The settings of `bsif_bank`.
+
+    `filters` holds a bank's taps for XY, XT and YT, not its file's name, so that a model needs
+    nothing outside its own folder.
+    """
+
+    size: int | None = None
+    bits: int | None = None
+    filters: tuple[Taps, Taps, Taps] | None = None
+
+    def bank(self) -> FilterBank:
+        if self.filters is None:
+            return bsif_bank(size=self.size, bits=self.bits)
+        return _bank_of(self.filters)
+
+    @staticmethod
+    def read_filters(path: str | PathLike[str], size: int | None, bits: int | None) -> list[Any]:
+        """The value of `filters` that stands for a bank's file."""
+        bank = bsif_bank(size=size, bits=bits, filters=path)
+        return [getattr(bank, plane).tolist() for plane in PLANES]
+
+
+@lru_cache(maxsize=8)
+def _bank_of(filters: tuple[Taps, Taps, Taps]) -> FilterBank:
+    xy, xt, yt = (torch.tensor(taps, dtype=torch.int16) for taps in filters)
+    return FilterBank(xy, xt, yt)
+
+
+class TextureStream:
+    """Counts codes chunk by chunk, keeping the frames that a filter still has to cross."""
+
+    def __init__(self, bank: FilterBank, outputs: Collection[str]) -> None:
+        self.bank = bank
+        self.planes = [plane for plane in PLANES if plane in outputs]
+        self.tails: dict[str, Tensor] = {}
+        self.counts: dict[str, Tensor] = {}
+        self.length = 0
+
+    def push(self, frames: Tensor) -> Sequence[dict[str, Features]]:
+        self.length += len(frames)
+        for plane in self.planes:
+            window = torch.cat((self.tails[plane], frames)) if plane in self.tails else frames
+            positions = len(window) - self.bank.extent(plane)[0] + 1
+            if positions > 0:
+                counts = self.bank.plane_counts(window, plane)
+                self.counts[plane] = counts + self.counts.get(plane, 0)
+            self.tails[plane] = window[max(0, positions) :].clone()
+        return []
+
+    def finish(self) -> dict[str, Features]:
+        rows: dict[str, Features] = {}
+        for plane in self.planes:
+            tail = self.tails[plane]
+            if plane not in self.counts:  # the whole clip is shorter than the filter
+                self.counts[plane] = self.bank.plane_counts(tail, plane)
+            centre = [(size - 1) / 2 for size in (self.length, *tail.shape[1:])]
+            rows[plane] = Features(
+                values=self.counts[plane][None],
+                positions=torch.tensor([centre], device=tail.device),
+                spans=torch.tensor([[0, self.length]], device=tail.device),
+                weights=torch.ones(1, device=tail.device),
+            )
+        return rows
