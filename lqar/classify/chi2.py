@@ -42,7 +42,7 @@ def chi2_map(x: Tensor, *, order: int = 1, out: Tensor | None = None) -> Tensor:
         return out
 
     low, high = x.amin(), x.amax()
-    if not (low >= 0) & high.isfinite():
+    if not (low >= 0) & high.float().isfinite():
         raise DataError(
             f"the χ² map needs finite, non-negative histograms, but found {low:g} to {high:g}"
         )

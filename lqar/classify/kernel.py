@@ -1,4 +1,4 @@
-"""The linear kernel x·x' + 1 as an operator. The 1 is a constant feature; its weight is the bias."""
+"""The linear kernel x·y + 1 as an operator. The 1 is a constant feature, weighted by the bias."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ def implicit_kernel(x: Tensor, *, dtype: torch.dtype = torch.float32) -> Kernel:
     def apply(rows: Tensor) -> Tensor:
         return project_rows(combine_rows(rows.to(dtype), x), x) + rows.sum(dim=1, keepdim=True)
 
-    return Kernel(apply, _diagonal(x))
+    return Kernel(apply, torch.linalg.vector_norm(x, dim=1).double().square() + 1)
 
 
 def gram_kernel(x: Tensor) -> Kernel:
@@ -54,7 +54,3 @@ def gram_kernel(x: Tensor) -> Kernel:
         return rest.add_(inner(gram, rows.float()).T)
 
     return Kernel(apply, gram.diagonal() + 2 * common)
-
-
-def _diagonal(x: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(x, dim=1).double().square() + 1

@@ -1,118 +1,146 @@
 """Squared-hinge SVMs over any kernel, by the finite Newton method (Keerthi and DeCoste, 2005).
 
-Each row of a [K, N] tensor is one two-class problem over the same N samples. A solution is the
-coefficients β of w = Σ βᵢxᵢ, whose scores are the kernel times β. With ridge = 1 / 2C,
+Each row of a float64 [K, N] tensor is one two-class problem over the same N samples, whose
+classes are `signs` of ±1. The unknowns are the coefficients β of w = Σ βᵢxᵢ. With ridge = 1 / 2C,
 
     primal(β) = ½|w|² + Σ max(0, 1 - sign · score)² / (2 ridge)
-    dual(β)   = Σ sign · β - ½|w|² - ½ ridge |β|²,   where every sign · β ≥ 0
+    dual(β)   = Σ sign · β - ½|w|² - ½ ridge |β|²,   for β with every sign · β ≥ 0.
 
-and no dual value exceeds any primal value.
+The minimum of the primal is the maximum of the dual, so any pair of values brackets it.
 """
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from lqar.classify.kernel import Kernel
-from lqar.classify.preconditioner import nystrom_factor, preconditioner
+from lqar.classify.preconditioner import Sketch, approximate_inverse, sketch_kernel
 
 _MAX_NEWTON_STEPS = 200
-_MAX_CG_ROUNDS = 100
+_MAX_CG_ROUNDS = 250
 _CG_STEPS_PER_ROUND = 4  # between convergence tests, each of which makes the host wait for a GPU
-_FORCING = 0.1
+_FORCING = 0.1  # the share of a Newton step's gain that conjugate gradients may leave untaken
 _BISECTIONS = 16
 
 
-def primal_objective(norm: Tensor, scores: Tensor, signs: Tensor, ridge: float) -> Tensor:
-    """[K, 1], from |w|² [K, 1] and the scores [K, N]."""
+class Point(NamedTuple):
+    """Coefficients [K, N], and their scores [K, N]: the kernel times the coefficients."""
+
+    beta: Tensor
+    scores: Tensor
+
+
+def primal_objective(squared_norm: Tensor, scores: Tensor, signs: Tensor, ridge: float) -> Tensor:
+    """An upper bound [K, 1] on the minimum, from |w|² [K, 1] and the scores [K, N] of w."""
     slack = (1 - signs * scores).clamp_min_(0)
-    return (norm + dot(slack, slack) / ridge) / 2
+    return (squared_norm + _dot(slack, slack) / ridge) / 2
 
 
-def dual_objective(norm: Tensor, dual: Tensor, signs: Tensor, ridge: float) -> Tensor:
-    """[K, 1], from |w|² [K, 1] and its feasible coefficients `dual` [K, N]."""
-    return dot(signs, dual) - (norm + ridge * dot(dual, dual)) / 2
-
-
-def dot(a: Tensor, b: Tensor) -> Tensor:
-    """The dot products [K, 1] of matching rows [K, N]."""
-    return torch.linalg.vecdot(a, b)[:, None]
+def dual_objective(squared_norm: Tensor, beta: Tensor, signs: Tensor, ridge: float) -> Tensor:
+    """A lower bound [K, 1] on the minimum, from |w|² [K, 1] and feasible `beta` [K, N] of w."""
+    return _dot(signs, beta) - (squared_norm + ridge * _dot(beta, beta)) / 2
 
 
 def solve(
-    kernel: Kernel, signs: Tensor, *, ridge: float, tolerance: float
+    kernel: Kernel, signs: Tensor, *, ridge: float, tolerance: float, start: Point | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Minimise the primal for `signs` [K, N] of ±1, to a relative duality gap of `tolerance`."""
-    factor = nystrom_factor(kernel)
-    solution, witness = torch.zeros_like(signs), torch.zeros_like(signs)
-    beta, scores, target = (torch.zeros_like(signs) for _ in range(3))
+    """Descend until each row's relative duality gap is within `tolerance`, or progress ends.
+
+    The kernel only ever multiplies changes to β. So a `start` with accurate scores leads to a
+    solution more accurate than the kernel is.
+
+    Returns:
+        The solution β [K, N], and a feasible β [K, N] whose dual value bounds its error.
+    """
+    sketch = sketch_kernel(kernel)
+    beta, scores = start or (torch.zeros_like(signs), torch.zeros_like(signs))
+    # From afar, a nearly hard margin allows only tiny steps. So the ridge begins as large as the
+    # samples' own part of the kernel, and halves at each step until it is the one asked for.
+    softest = float(sketch.remainder.mean()) if start is None else ridge
+
+    solution, witness = torch.empty_like(signs), torch.empty_like(signs)
     unsolved = torch.arange(len(signs), device=signs.device)
-    previous = torch.inf
-    for _ in range(_MAX_NEWTON_STEPS):
+    target, previous = beta, torch.full_like(signs[:, :1], torch.inf)
+    for iteration in range(_MAX_NEWTON_STEPS):
+        soft = max(ridge, softest / 2**iteration)
         active = signs * scores < 1
         dual = target * (active & (signs * target > 0))
-        dual_scores = kernel.apply(dual)
-        upper = primal_objective(dot(beta, scores), scores, signs, ridge)
-        lower = dual_objective(dot(dual, dual_scores), dual, signs, ridge)
+        dual_scores = scores + kernel.apply(dual - beta)
+        upper = primal_objective(_dot(beta, scores), scores, signs, soft)
         solution[unsolved], witness[unsolved] = beta, dual
 
-        keep = ((upper - lower > tolerance * lower) & (upper < previous)).nonzero()[:, 0]
-        if len(keep) == 0:
-            break
-        state = (unsolved, signs, beta, scores, active, dual, dual_scores, upper)
-        unsolved, signs, beta, scores, active, dual, dual_scores, upper = (t[keep] for t in state)
-        previous = upper
+        if soft == ridge:
+            lower = dual_objective(_dot(dual, dual_scores), dual, signs, ridge)
+            keep = ((upper - lower > tolerance * lower) & (upper < previous)).nonzero()[:, 0]
+            if len(keep) == 0:
+                break
+            unsolved, signs, active, upper = (t[keep] for t in (unsolved, signs, active, upper))
+            beta, scores, dual, dual_scores = (t[keep] for t in (beta, scores, dual, dual_scores))
+            previous = upper
 
-        precondition = preconditioner(kernel, factor, active, ridge)
-        target, target_scores = _newton_point(
-            kernel, precondition, signs, active, dual, dual_scores, upper, ridge
-        )
-        step = _line_search(signs, beta, scores, target - beta, target_scores - scores, ridge)
+        guess = Point(dual, dual_scores)
+        target, target_scores = _newton_point(kernel, sketch, signs, active, guess, upper, soft)
+        step = _line_search(signs, Point(beta, scores), Point(target, target_scores), soft)
         beta, scores = beta.lerp(target, step), scores.lerp(target_scores, step)
     return solution, witness
 
 
 def _newton_point(
     kernel: Kernel,
-    precondition: Callable[[Tensor], Tensor],
+    sketch: Sketch,
     signs: Tensor,
     active: Tensor,
-    beta: Tensor,
-    scores: Tensor,
+    guess: Point,
     upper: Tensor,
     ridge: float,
-) -> tuple[Tensor, Tensor]:
-    tiny = torch.finfo(beta.dtype).tiny
-    mask = active.to(beta.dtype)
+) -> Point:
+    """Solve (kernel + ridge) β = signs on the `active` samples, by conjugate gradients.
+
+    That is ridge regression: the primal, were the active set never to change. It is solved only
+    as well as it takes to get well below the present objective, `upper`. Overwrites `guess`.
+    """
+    precondition = approximate_inverse(sketch, active, ridge)
+    mask = active.to(signs.dtype)
+    beta, scores = guess
     residual = mask * (signs - scores - ridge * beta)
-    direction, energy = torch.zeros_like(beta), torch.ones_like(upper)
+    direction, energy = torch.zeros_like(beta), torch.zeros_like(upper)
     for _ in range(_MAX_CG_ROUNDS):
         for _ in range(_CG_STEPS_PER_ROUND):
             descent = precondition(residual)
-            previous, energy = energy, dot(residual, descent)
-            direction = descent.addcmul_(energy / previous.clamp_min(tiny), direction)
+            previous, energy = energy, _dot(residual, descent)
+            direction = descent.addcmul_(_ratio(energy, previous), direction)
             change = kernel.apply(direction)
-            curvature = change.add(direction, alpha=ridge).mul_(mask)
-            step = energy / dot(direction, curvature).clamp_min(tiny)
+            response = change.add(direction, alpha=ridge).mul_(mask)
+            step = _ratio(energy, _dot(direction, response))
             beta.addcmul_(step, direction)
             scores.addcmul_(step, change)
-            residual.addcmul_(step, curvature, value=-1)
-        lower = dot(beta, signs + residual) / 2
-        error = dot(residual, residual) / (2 * ridge)
-        if (error <= _FORCING * (upper - lower).abs()).all():
+            residual.addcmul_(step, response, value=-1)
+        # The regression's own dual value and duality gap.
+        lower = _dot(beta, signs + residual) / 2
+        gap = _dot(residual, residual) / (2 * ridge)
+        if not ((gap > _FORCING * (upper - lower).abs()) & (step > 0)).any():
             break
-    return beta, scores
+    return Point(beta, scores)
 
 
-def _line_search(
-    signs: Tensor, beta: Tensor, scores: Tensor, direction: Tensor, change: Tensor, ridge: float
-) -> Tensor:
-    slack, gain = 1 - signs * scores, signs * change
-    slope, curvature = ridge * dot(direction, scores), ridge * dot(direction, change)
-    step = torch.ones_like(slope)
+def _line_search(signs: Tensor, here: Point, target: Point, ridge: float) -> Tensor:
+    """The step [K, 1] with the least primal value, where 0 is `here`, 1 `target` and 2 the most."""
+    direction, change = target.beta - here.beta, target.scores - here.scores
+    slack, gain = 1 - signs * here.scores, signs * change
+    slope, curvature = ridge * _dot(here.beta, change), ridge * _dot(direction, change)
+    step, remaining = torch.ones_like(slope), torch.empty_like(slack)
     for i in range(1, _BISECTIONS + 1):
-        remaining = slack.addcmul(step, gain, value=-1).clamp_min_(0)
-        derivative = slope + step * curvature - dot(remaining, gain)
+        torch.addcmul(slack, step, gain, value=-1, out=remaining).clamp_min_(0)
+        derivative = slope + step * curvature - remaining.mul_(gain).sum(dim=1, keepdim=True)
         step.sub_(derivative.sign(), alpha=0.5**i)
     return step
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(dim=1, keepdim=True)
+
+
+def _ratio(a: Tensor, b: Tensor) -> Tensor:
+    """a / b, or 0 for a row that has nothing left to solve."""
+    return torch.where(b > 0, a / b, 0)

@@ -11,19 +11,16 @@ _HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 def block_length(device: torch.device, item_bytes: int) -> int:
     """How many rows or columns, of `item_bytes` working memory each, to take at once."""
-    return (
-        batch_size(device, item_bytes)
-        if device.type == "cpu"
-        else min(batch_size(device, item_bytes), _MAX_BLOCK_BYTES // item_bytes + 1)
-    )
+    return max(1, min(batch_size(device, item_bytes), _MAX_BLOCK_BYTES // max(1, item_bytes)))
 
 
 def inner(a: Tensor, b: Tensor) -> Tensor:
     """The dot product of each row of `a` [M, D] with each row of `b` [N, D], as [M, N]."""
-    if _HAS_ONEDNN and a.is_cpu and a.dtype == torch.float32 and a.numel() and b.numel():
+    packed = b.is_contiguous() or b.T.is_contiguous()  # else oneDNN is a thousand times slower
+    if _HAS_ONEDNN and a.is_cpu and a.dtype == torch.float32 and packed and a.numel():
         # `@` goes to MKL, which runs at half of oneDNN's speed on AMD processors. This is the
         # operator that torch.compile emits; the public way in copies both operands.
-        return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(a.contiguous(), b, None, "none", [], "")
     return a @ b.T
 
 

@@ -2,19 +2,19 @@
 
 import logging
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from lqar.classify.kernel import Kernel, gram_kernel, implicit_kernel
-from lqar.classify.newton import dot, dual_objective, primal_objective, solve
+from lqar.classify.newton import Point, dual_objective, primal_objective, solve
 from lqar.classify.products import combine_rows, project_rows
 from lqar.errors import DataError, SettingsError
 from lqar.ops import full_precision
 
 _MAX_GRAM_ROWS = 16_384  # a matrix of 1 GiB
+_COLUMNS = 4096  # of the weights at once, so that their running sums stay in the cache
 
 logger = logging.getLogger("lqar")
 
@@ -26,6 +26,7 @@ class LinearSVM:
     weights: Tensor
     bias: Tensor
 
+    @torch.no_grad()
     @full_precision()
     def scores(self, x: Tensor) -> Tensor:
         """The scores [N, K] of rows `x` [N, D]. A row's class is that of its highest score."""
@@ -57,24 +58,43 @@ def fit_linear_svm(
     classes = torch.arange(int(labels.max()) + 1, device=x.device)
     signs = 2 * (labels.to(x.device) == classes[:, None]).double() - 1
     ridge = 1 / (2 * c)
-    for kernel, dtype in _kernels(x):
-        beta, dual = solve(kernel, signs, ridge=ridge, tolerance=tolerance / 2)
-        svm = LinearSVM(combine_rows(beta.to(dtype), x).float(), beta.sum(dim=1).float())
-        weights = torch.cat([svm.weights, svm.bias[:, None]], dim=1).double()
-        other = torch.cat([combine_rows(dual.to(dtype), x), dual.sum(dim=1, keepdim=True)], dim=1)
-        upper = primal_objective(dot(weights, weights), svm.scores(x).T.double(), signs, ridge)
-        lower = dual_objective(dot(other, other), dual, signs, ridge)
-        gap = float(((upper - lower) / lower.clamp_min(0)).max())
-        if gap <= tolerance:
-            return svm
-    logger.warning("the SVM stopped at a relative duality gap of %.2g, above %.2g", gap, tolerance)
+    few_rows = len(x) <= min(x.shape[1], _MAX_GRAM_ROWS)
+    fast = gram_kernel(x) if few_rows else implicit_kernel(x)
+
+    def attempt(kernel: Kernel, start: Point | None = None) -> tuple[LinearSVM, Point, float]:
+        # Half of the tolerance is left for the kernel's rounding, which the solver cannot see.
+        beta, dual = solve(kernel, signs, ridge=ridge, tolerance=tolerance / 2, start=start)
+        return _certify(x, signs, beta, dual, ridge)
+
+    svm, point, gap = attempt(fast)
+    if not gap <= tolerance:  # rounding matters, as with a large c and classes that overlap
+        svm, point, gap = attempt(fast, point)
+    if not gap <= tolerance:  # float32 is not enough, as with values far above a histogram's
+        svm, point, gap = attempt(implicit_kernel(x, dtype=torch.float64))
+    if not gap <= tolerance:
+        logger.warning(
+            "the SVM did not converge: its relative duality gap is %.2g, above the tolerance of "
+            "%.2g. Normalise the rows, lower c or raise the tolerance",
+            gap,
+            tolerance,
+        )
     return svm
 
 
-def _kernels(x: Tensor) -> Iterator[tuple[Kernel, torch.dtype]]:
-    few_rows = len(x) <= min(x.shape[1], _MAX_GRAM_ROWS)
-    yield gram_kernel(x) if few_rows else implicit_kernel(x), torch.float32
-    yield implicit_kernel(x, dtype=torch.float64), torch.float64
+def _certify(
+    x: Tensor, signs: Tensor, beta: Tensor, dual: Tensor, ridge: float
+) -> tuple[LinearSVM, Point, float]:
+    """The SVM of `beta`, its true scores, and its worst relative gap: all from `x` itself."""
+    both = torch.cat([beta, dual])
+    # In float64, since large coefficients of opposite signs cancel.
+    weights = torch.cat([combine_rows(both, part) for part in x.split(_COLUMNS, dim=1)], dim=1)
+    bias = both.sum(dim=1)
+    svm = LinearSVM(weights[: len(beta)].float(), bias[: len(beta)].float())
+    scores = svm.scores(x).T.contiguous().double()
+    norm, dual_norm = (weights.square_().sum(dim=1) + bias.square())[:, None].chunk(2)
+    upper = primal_objective(norm, scores, signs, ridge)
+    lower = dual_objective(dual_norm, dual, signs, ridge).clamp_min(0)
+    return svm, Point(beta, scores), float(((upper - lower) / lower).max())
 
 
 def _check(x: Tensor, labels: Tensor, c: float, tolerance: float) -> None:
@@ -91,5 +111,5 @@ def _check(x: Tensor, labels: Tensor, c: float, tolerance: float) -> None:
         raise DataError(f"the SVM needs at least two classes, but the labels hold {len(classes)}")
     if classes[0] < 0:
         raise DataError(f"the SVM's labels must not be negative, but one is {int(classes[0])}")
-    if not x.amin().isfinite() & x.amax().isfinite():
-        raise DataError("the SVM's rows hold NaN or infinite values")
+    if not torch.linalg.vector_norm(x, dim=1).square().isfinite().all():
+        raise DataError("the SVM's rows hold values that are NaN, infinite or too large to square")
