@@ -1,4 +1,4 @@
-"""A Nyström preconditioner (Frangella, Tropp and Udell, 2023), restricted to active sets.
+"""A randomised Nyström preconditioner, restricted to active sets.
 
 What clips have in common gives the kernel a few eigenvalues thousands of times the rest, and
 what is peculiar to each clip gives it a diagonal. One sketch of both serves every class.
