@@ -431,3 +431,16 @@ def test_writing_refuses(tmp_path, name, frames, options, error):
     with pytest.raises(error):
         write_video(tmp_path / name, frames, **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6, 8])
+def test_a_png_with_a_colour_profile_reads_upright(tmp_path, orientation):
+    from PIL import Image, ImageCms, ImageOps
+
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.fromarray(drift(1)[0]).save(tmp_path / "a.png", icc_profile=profile, exif=exif)
+    with Image.open(tmp_path / "a.png") as picture:
+        shown = np.asarray(ImageOps.exif_transpose(picture))
+    assert np.array_equal(read(tmp_path / "a.png").frames[0], shown)

@@ -16,6 +16,7 @@ from lqar.errors import VideoError
 from lqar.types import Span
 from lqar.video.container import MAX_SIDE, check_size, open_video
 from lqar.video.damage import Damage
+from lqar.video.picture import display_matrix
 
 log = logging.getLogger("lqar")
 
@@ -51,6 +52,7 @@ class Decoder:
             raise VideoError(f"{path}: no frame can be decoded: the file is damaged{cause}")
         self.first = first
         """The file's first frame, which sets the size, the orientation and second 0."""
+        self.display = display_matrix(first, stream.codec_context.name)
         self._origin: int = getattr(first, self._clock) or 0
         self._frames = chain([first], self._frames)
 

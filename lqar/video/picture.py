@@ -1,5 +1,6 @@
 """From decoded frames to upright, full-range grey pixels."""
 
+import math
 import re
 from collections.abc import Sequence
 from itertools import groupby
@@ -32,16 +33,23 @@ def write_grey(
         out = out[len(alike) :]
 
 
-def upright(frames: Tensor, like: av.VideoFrame) -> Tensor:
-    """Turn and flip `frames` `[T, H, W]` as the display matrix of `like` asks, to 90 degrees."""
-    matrix = like.side_data.get("DISPLAYMATRIX")
+def display_matrix(frame: av.VideoFrame, codec: str) -> Sequence[float]:
+    """The (a, b, c, d) by which the stored pixel (x, y) is shown at (a x + c y, b x + d y)."""
+    # PyAV frees the name of a PNG's colour profile twice, and crashes, once `side_data` is read.
+    matrix = None if codec in ("png", "apng") else frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
-        return frames
-    # The stored pixel (x, y) is shown at (a x + c y, b x + d y).
-    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        cos, sin = math.cos(math.radians(frame.rotation)), math.sin(math.radians(frame.rotation))
+        return cos, -sin, sin, cos
+    return np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]].tolist()
+
+
+def upright(frames: Tensor, matrix: Sequence[float]) -> Tensor:
+    """Turn and flip `frames` `[T, H, W]` as a `display_matrix` asks, to the nearest 90 degrees."""
+    a, b, c, d = matrix
     if abs(b) > abs(a):
         frames, a, d = frames.transpose(1, 2), c, b
-    return frames.flip([axis for axis, sign in ((1, d), (2, a)) if sign < 0]).contiguous()
+    flipped = [axis for axis, sign in ((1, d), (2, a)) if sign < 0]
+    return (frames.flip(flipped) if flipped else frames).contiguous()
 
 
 def _grey(

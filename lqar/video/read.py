@@ -60,7 +60,7 @@ def read_chunks(
             frames, times_s = _stack(islice(selected, length), size, scaler)
             if not len(frames):
                 return
-            yield Video(upright(frames.to(device), decoder.first), times_s, decoder.fps)
+            yield Video(upright(frames.to(device), decoder.display), times_s, decoder.fps)
 
 
 def _stack(
