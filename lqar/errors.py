@@ -19,3 +19,10 @@ class VideoError(LqarError):
 
 class StoreError(LqarError):
     """A model or feature folder that cannot be read, or must not be overwritten."""
+
+
+def check_ranges(settings: object, **limits: tuple[float, float]) -> None:
+    """Refuse any of the named attributes that lies outside its (lowest, highest) value."""
+    for name, (low, high) in limits.items():
+        if not low <= (value := getattr(settings, name)) <= high:
+            raise SettingsError(f"{name} must be from {low} to {high}, not {value}")

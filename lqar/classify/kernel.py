@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lqar.classify.products import block_length, combine_rows, inner, project_rows
+from lqar.classify.products import block_length, combine_rows, project_rows
+from lqar.ops import inner
 
 _GRAM_PANELS = 12
 

@@ -3,25 +3,14 @@
 import torch
 from torch import Tensor
 
-from lqar.ops import batch_size
+from lqar.ops import batch_size, inner
 
 _MAX_BLOCK_BYTES = 256 << 20  # enough to keep a GPU busy; more would only hold its memory
-_HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def block_length(device: torch.device, item_bytes: int) -> int:
     """How many rows or columns, of `item_bytes` working memory each, to take at once."""
     return max(1, min(batch_size(device, item_bytes), _MAX_BLOCK_BYTES // max(1, item_bytes)))
-
-
-def inner(a: Tensor, b: Tensor) -> Tensor:
-    """The dot product of each row of `a` [M, D] with each row of `b` [N, D], as [M, N]."""
-    packed = b.is_contiguous() or b.T.is_contiguous()  # else oneDNN is a thousand times slower
-    if _HAS_ONEDNN and a.is_cpu and a.dtype == torch.float32 and packed and a.numel():
-        # `@` goes to MKL, which runs at half of oneDNN's speed on AMD processors. This is the
-        # operator that torch.compile emits; the public way in copies both operands.
-        return torch.ops.mkldnn._linear_pointwise(a.contiguous(), b, None, "none", [], "")
-    return a @ b.T
 
 
 def combine_rows(coefficients: Tensor, x: Tensor) -> Tensor:

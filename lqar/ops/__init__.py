@@ -1,12 +1,12 @@
 """Tensor primitives. Each has one torch definition; the hot ones also have a Triton kernel."""
 
 from lqar.ops.codes import binary_codes, code_histograms, filter_responses
-from lqar.ops.device import batch_size, full_precision, resolve_device
+from lqar.ops.device import batch_size, full_precision, in_batches, resolve_device
 from lqar.ops.dispatch import HAS_TRITON, use_kernels
 from lqar.ops.flow import flow_update, pixel_grid, sample
 from lqar.ops.median import median5
-from lqar.ops.nearest import nearest_words
 from lqar.ops.orientation import DIRECTIONS, orientation_histograms
+from lqar.ops.products import inner, nearest_words
 from lqar.ops.separable import Taps, blur, correlate, gaussian
 from lqar.ops.tracking import read_nearest, track
 
@@ -23,6 +23,8 @@ __all__ = [
     "flow_update",
     "full_precision",
     "gaussian",
+    "in_batches",
+    "inner",
     "median5",
     "nearest_words",
     "orientation_histograms",

@@ -61,7 +61,7 @@ def kernel_checks(*, height: int = 37, width: int = 53, seed: int = 0) -> Iterat
     images = normal(3, 2, height, width)
     for axis in (-2, -1):
         for border in ("replicate", "mirror"):
-            arguments = (images, tuple(normal(23).tolist()), axis, border)
+            arguments = (images, tuple(normal(19).tolist()), axis, border)
             yield Check(ops.correlate, f"axis {axis}, {border}", arguments, 2e-5)
     yield Check(ops.median5, "with ties", (images.round(decimals=1),))
 

@@ -20,9 +20,7 @@ def filter_responses(frames: Tensor, filters: Tensor) -> Tensor:
     across = _flat_axis(filters)
     slices = frames.movedim(across, 1).to(torch.float32, memory_format=torch.contiguous_format)
     images = slices.flatten(0, 1).unsqueeze(-1).movedim(-1, 1)  # channels last: bits are adjacent
-    # These two back ends may pick an FFT or Winograd algorithm, whose results are not integers.
-    with torch.backends.cudnn.flags(enabled=False), torch.backends.nnpack.flags(enabled=False):
-        responses = F.conv2d(images, filters.movedim(across, 1).to(images))
+    responses = F.conv2d(images, filters.movedim(across, 1).to(images))
     return responses.movedim(1, -1).unflatten(0, slices.shape[:2]).movedim(1, across)
 
 

@@ -1,9 +1,11 @@
 """Choosing a device, sizing work for it, and keeping its float32 arithmetic honest."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from lqar.errors import SettingsError
 from lqar.types import Device
@@ -38,24 +40,31 @@ def batch_size(device: torch.device, item_bytes: int) -> int:
     return max(1, budget // max(1, item_bytes))
 
 
+def in_batches(function: Callable[..., Tensor], item_bytes: int, *tensors: Tensor) -> Tensor:
+    """`function(*tensors)`, computed `batch_size` items of the first axis at a time."""
+    step = batch_size(tensors[0].device, item_bytes)
+    parts = [function(*batch) for batch in zip(*(t.split(step) for t in tensors), strict=True)]
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """Keep products in float32, whatever autocast or TF32 settings the caller has made.
+    """Keep products and convolutions plain float32 sums, whatever the caller has switched on.
 
-    Also usable as a decorator, `@full_precision()`.
+    That rules out autocast and TF32, and also cuDNN and NNPACK, which may choose an FFT or
+    Winograd algorithm. Also usable as a decorator, `@full_precision()`.
     """
-    backends = (
-        torch.backends.cuda.matmul,
-        torch.backends.mkldnn.matmul,
-        torch.backends.mkldnn.conv,
-    )
-    before = [backend.fp32_precision for backend in backends]
-    reduced = [pair for pair in zip(backends, before, strict=True) if pair[1] in ("tf32", "bf16")]
-    for backend, _ in reduced:
-        backend.fp32_precision = "ieee"
-    try:
-        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-            yield
-    finally:
-        for backend, precision in reduced:
-            backend.fp32_precision = precision
+    backends: Any = torch.backends
+    with ExitStack() as restore:
+        for owner in (backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv):
+            if (precision := owner.fp32_precision) in ("tf32", "bf16"):
+                restore.callback(setattr, owner, "fp32_precision", precision)
+                owner.fp32_precision = "ieee"
+        if backends.cudnn.enabled:
+            restore.callback(setattr, backends.cudnn, "enabled", True)
+            backends.cudnn.enabled = False
+        if backends.nnpack.set_flags(False)[0]:
+            restore.callback(backends.nnpack.set_flags, True)
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            restore.enter_context(torch.autocast(kind, enabled=False))
+        yield

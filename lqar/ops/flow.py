@@ -26,7 +26,7 @@ def flow_update(first: Tensor, second: Tensor, flow: Tensor | None, window: Taps
     grid, edge_weight = _geometry(height, width, first.device)
     target = grid if flow is None else grid + flow
     x, y = target.split(1, dim=1)
-    inside = ((x >= 0) & (x < width - 1) & (y >= 0) & (y < height - 1)).float()
+    inside = torch.minimum(x, y).ge_(0) * torch.maximum(x - (width - 1), y - (height - 1)).lt_(0)
     if flow is not None:
         second = sample(second, target)
 

@@ -1,57 +1,71 @@
 """The 5x5 median, as a network of minima and maxima that neighbouring pixels share."""
 
-from collections.abc import Iterable
-from functools import reduce
+from collections.abc import Iterable, Sequence
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, maximum, minimum
+from torch import Tensor
 
-from lqar.ops.device import batch_size
+from lqar.ops.device import in_batches
 from lqar.ops.dispatch import Primitive
 
 
 @Primitive
 def median5(images: Tensor) -> Tensor:
-    """The median of each 5x5 window of `[..., H, W]`, with the edge replicated.
-
-    Once a window's columns and then its rows are sorted, its median is the median of three
-    values: the largest on the diagonal before the anti-diagonal, the median on the anti-diagonal,
-    and the smallest on the diagonal after it.
-    """
+    """The median of each 5x5 window of `[..., H, W]`, with the edge replicated."""
     height, width = images.shape[-2:]
     stack = images.reshape(-1, height, width)
-    result = stack.new_empty(stack.shape)
-    step = batch_size(images.device, 160 * height * width)
-    for source, target in zip(stack.split(step), result.split(step), strict=True):
-        # In a flat buffer every shift is contiguous. Windows that straddle a row are never read.
-        padded = F.pad(source, (2, 2, 2, 2), mode="replicate")
-        rows = _sliding_ranks(padded.flatten(), width + 4, range(5))
-        ranks = [_sliding_ranks(rows[i], 1, range(max(0, 3 - i), min(5, 6 - i))) for i in range(5)]
-        before = reduce(maximum, (ranks[i][3 - i] for i in range(4)))
-        after = reduce(minimum, (ranks[i][5 - i] for i in range(1, 5)))
-        a, b, c, d, e = (ranks[i][4 - i] for i in range(5))
-        low, high = maximum(minimum(a, b), minimum(c, d)), minimum(maximum(a, b), maximum(c, d))
-        median = _median3(before, _median3(low, high, e), after)
-        target.copy_(median.as_strided(target.shape, padded.stride()))
-    return result.view(images.shape)
+    return in_batches(_median5, 100 * height * width, stack).reshape(images.shape)
 
 
-def _median3(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    return torch.clamp(c, minimum(a, b), maximum(a, b))
+def _median5(images: Tensor) -> Tensor:
+    """Two windows, one above the other, share four rows.
+
+    Only the middle six of those twenty values can be either one's median. They are found once,
+    and each window then folds in the row that is its own.
+    """
+    count, height, width = images.shape
+    padded = F.pad(images, (2, 2, 2, 2 + height % 2), mode="replicate")
+    # Even rows, then odd rows, in one flat buffer where every shift is contiguous. Windows that
+    # straddle two rows or two images are computed, and never read.
+    split = padded.unflatten(1, (-1, 2)).movedim(2, 0).contiguous()
+    flat, half, row = split.flatten(), split[0].numel(), width + 4
+
+    two = _merge([flat[:-1]], [flat[1:]], range(2))
+    four = _merge([v[:-3] for v in two], [v[2:-1] for v in two], range(4))
+    below, above = [None, *four], [*four, None]
+    five = [flat[4:].clamp(low, high) for low, high in zip(below, above, strict=True)]
+    ten = _merge([v[half:-row] for v in five], [v[row : half - 4] for v in five], range(10))
+    six = _merge([v[:-row] for v in ten], [v[row:] for v in ten], range(7, 13))
+
+    median = six.pop()
+    for own, low in zip(five, reversed(six), strict=True):
+        median = own.as_strided((2, len(low)), (half + 2 * row, 1)).clamp(low, median)
+    shape = (count, (height + 1) // 2, 2, width)
+    rows = median.as_strided(shape, (split.stride(1), row, median.stride(0), 1))
+    return rows.flatten(1, 2)[:, :height]
 
 
-def _sliding_ranks(values: Tensor, stride: int, wanted: Iterable[int]) -> dict[int, Tensor]:
-    """The wanted ranks, 0 to 4, among each five values that lie `stride` apart."""
-    low, high = (pick(values[:-stride], values[stride:]) for pick in (minimum, maximum))
-    near, far, fifth = slice(-3 * stride), slice(2 * stride, -stride), values[4 * stride :]
-    inner = maximum(low[near], low[far]), minimum(high[near], high[far])
-    four = (
-        None,
-        minimum(low[near], low[far]),
-        minimum(*inner),
-        maximum(*inner),
-        maximum(high[near], high[far]),
-        None,
-    )
-    return {rank: torch.clamp(fifth, four[rank], four[rank + 1]) for rank in wanted}
+def _merge(a: Sequence[Tensor], b: Sequence[Tensor], ranks: Iterable[int]) -> list[Tensor]:
+    """The given ranks of two sorted lists together: Batcher's merge, less what they don't need."""
+    ranks = list(ranks)
+    if not (a and b and ranks):
+        return [[*a, *b][rank] for rank in ranks]
+    picks = (torch.maximum, torch.minimum)
+    if len(a) == len(b) == 1:
+        return [picks[1 - rank](a[0], b[0]) for rank in ranks]
+
+    def half(parity: int, wanted: set[int]) -> dict[int, Tensor]:
+        first, second = a[parity::2], b[parity::2]
+        present = [rank for rank in wanted if 0 <= rank < len(first) + len(second)]
+        return dict(zip(present, _merge(first, second, present), strict=True))
+
+    # Ranks 2i - 1 and 2i are even[i] and odd[i - 1], in order.
+    slots = [(rank + 1) // 2 for rank in ranks]
+    even, odd = half(0, set(slots)), half(1, {i - 1 for i in slots})
+    return [
+        picks[rank % 2](even[i], odd[i - 1])
+        if i in even and i - 1 in odd
+        else (even[i] if i in even else odd[i - 1])
+        for rank, i in zip(ranks, slots, strict=True)
+    ]

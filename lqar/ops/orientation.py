@@ -48,17 +48,22 @@ def orientation_histograms(
 
 def _votes(x: Tensor, y: Tensor, still: float | None) -> Tensor:
     """Each vector's share of each bin: `[..., bins]`."""
-    length = (x * x).addcmul_(y, y).sqrt_()
+    length = torch.hypot(x, y)
     votes = x.new_zeros(*x.shape, DIRECTIONS + (still is not None))
     if still is not None:
         votes[..., -1] = length.clone().le_(still)
-        F.threshold_(length, still, 0)
+        F.threshold(length, still, 0.0, inplace=True)
     position = torch.atan2(y, x).mul_(DIRECTIONS / math.tau)
     below = position.floor()
     upper_share = position.sub_(below).mul_(length)
-    index = below.long().unsqueeze(-1)
-    votes.scatter_(-1, index & (DIRECTIONS - 1), length.sub_(upper_share).unsqueeze(-1))
-    return votes.scatter_(-1, index.add_(1) & (DIRECTIONS - 1), upper_share.unsqueeze(-1))
+    direction = below.int().flatten()
+    first_bins = torch.arange(0, votes.numel(), votes.shape[-1], dtype=torch.int32, device=x.device)
+    for share in (length.sub_(upper_share), upper_share):
+        votes.view(-1).scatter_(
+            0, (direction & (DIRECTIONS - 1)).add_(first_bins).long(), share.flatten()
+        )
+        direction += 1
+    return votes
 
 
 def _sliding_sum(values: Tensor, size: int) -> Tensor:

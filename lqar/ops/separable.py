@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lqar.ops.dispatch import Primitive
@@ -12,7 +13,7 @@ from lqar.ops.dispatch import Primitive
 Taps = tuple[float, ...]
 Border = Literal["replicate", "mirror"]
 
-_BAND = 16  # outputs to a product: wide enough for SIMD, narrow enough to skip most zeros
+_LANES = 16  # floats in the widest SIMD register
 
 
 def gaussian(sigma: float, radius: int) -> Taps:
@@ -30,34 +31,40 @@ def blur(images: Tensor, taps: Taps, border: Border = "replicate") -> Tensor:
 def correlate(images: Tensor, taps: Taps, axis: int, border: Border = "replicate") -> Tensor:
     """Correlate along `axis` (-2 for y, -1 for x) with an odd number of taps, keeping the shape.
 
-    Beyond the edge, `replicate` reads aa|abc and `mirror` reads cb|abc. The filter is applied as a
-    banded matrix with the border folded in, which is quicker than padding and convolving.
+    Beyond the edge, `replicate` reads aa|abc. `mirror` reads cb|abc, and needs an axis longer than
+    the filter's radius.
     """
-    stack = images.reshape(-1, *images.shape[-2:])
-    result = stack.new_empty(stack.shape)
-    rows, result_rows = stack.flatten(0, 1), result.flatten(0, 1)
-    for outputs, inputs, band in _bands(taps, images.shape[axis], border, images.device):
-        if axis == -1:
-            torch.mm(rows[:, inputs], band.T, out=result_rows[:, outputs])
-        else:
-            torch.bmm(band.expand(len(stack), -1, -1), stack[:, inputs], out=result[:, outputs])
-    return result.view(images.shape)
+    height, width = images.shape[-2:]
+    radius = len(taps) // 2
+    margins = (radius, radius, 0, 0) if axis == -1 else (0, 0, radius, radius)
+    stack = images.reshape(-1, height, width)
+    if border == "mirror":
+        stack, margins = F.pad(stack, margins, mode="reflect"), (0, 0, 0, 0)
+
+    # A convolution is quick only across many channels, so adjacent pixels stand in for them.
+    if axis == -2:
+        columns = F.pad(stack, margins, mode="replicate")[:, :, None].permute(0, 3, 1, 2)
+        weights = _column_weights(taps, width, images.device)
+        return F.conv2d(columns, weights, groups=width).permute(0, 2, 3, 1).reshape(images.shape)
+    spare = -(width + 2 * radius) % _LANES
+    padded = F.pad(stack, (margins[0], margins[1] + spare, 0, 0), mode="replicate")
+    weights = _row_weights(taps, images.device)
+    reach = weights.shape[3] - 1
+    runs = F.conv2d(padded.view(1, 1, -1, _LANES).permute(0, 3, 1, 2), weights, padding=(0, reach))
+    return runs[0, :, 0, reach:].T.reshape(*images.shape[:-1], -1)[..., :width]
 
 
 @lru_cache(maxsize=256)
-def _bands(
-    taps: Taps, size: int, border: Border, device: torch.device
-) -> list[tuple[slice, slice, Tensor]]:
-    """The non-zero blocks of the filter's `[size, size]` matrix, with their rows and columns."""
-    radius = len(taps) // 2
-    sources = torch.arange(size)[:, None] + torch.arange(-radius, radius + 1)
-    if border == "mirror":
-        sources = size - 1 - (sources % max(1, 2 * size - 2) - (size - 1)).abs()
-    bands = []
-    for index, block in enumerate(sources.clamp(0, size - 1).split(_BAND)):
-        low, high = int(block.min()), int(block.max()) + 1
-        weights = torch.tensor(taps, dtype=torch.float64).expand_as(block)
-        band = weights.new_zeros(len(block), high - low).scatter_add_(1, block - low, weights)
-        outputs = slice(index * _BAND, (index + 1) * _BAND)
-        bands.append((outputs, slice(low, high), band.to(device, torch.float32)))
-    return bands
+def _column_weights(taps: Taps, width: int, device: torch.device) -> Tensor:
+    """The same taps for each of `width` columns: `[width, 1, taps, 1]`."""
+    return torch.tensor(taps, dtype=torch.float32, device=device)[:, None].repeat(width, 1, 1, 1)
+
+
+@lru_cache(maxsize=256)
+def _row_weights(taps: Taps, device: torch.device) -> Tensor:
+    """The banded matrix from the next few runs of pixels to one: `[lanes, lanes, 1, runs]`."""
+    runs = math.ceil((_LANES - 1 + len(taps)) / _LANES)
+    band = torch.zeros(_LANES, runs * _LANES, dtype=torch.float32)
+    for lane in range(_LANES):
+        band[lane, lane : lane + len(taps)] = torch.tensor(taps)
+    return band.view(_LANES, 1, runs, _LANES).permute(0, 3, 1, 2).to(device)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from lqar.ops.device import batch_size
 from lqar.ops.dispatch import Primitive
 
 
@@ -27,24 +28,13 @@ def track(
         `complete`, bool `[N, cells]`: the paths that were started and stayed inside the frame.
         `occupied` for the call that continues at frame N.
     """
-    count, rows, columns = candidates.shape
-    length, cells = len(occupied), rows * columns
-    height, width = flow.shape[2:]
-    cell = torch.arange(cells, device=flow.device)
-    paths = flow.new_empty(length + 1, 2, count, cells)
-    paths[0] = (torch.stack((cell % columns, cell // columns)) * step + step // 2)[:, None]
-
-    # Where each path is on each of its next L - 1 frames. Column `cells` stands for nowhere.
-    visits = cell.new_empty(count, length - 1, cells)
-    inside = candidates.flatten(1).clone()
-    for age in range(length):
-        moves = read_nearest(flow[age : age + count], *paths[age])
-        x, y = torch.add(paths[age], moves.transpose(0, 1), out=paths[age + 1])
-        inside &= (x > 0) & (x < width) & (y > 0) & (y < height)
-        if age < length - 1:
-            column, row = paths[age + 1].floor().div_(step).floor_()
-            holds = inside & (column < columns) & (row < rows)
-            visits[:, age] = column.add_(row, alpha=columns).masked_fill_(~holds, cells)
+    count, cells, length = len(candidates), candidates[0].numel(), len(occupied)
+    batch = batch_size(flow.device, flow[0].nbytes * 4)
+    parts = [
+        _follow(flow[t : t + batch + length - 1], candidates[t : t + batch], step)
+        for t in range(0, count, batch)
+    ]
+    paths, visits, inside = (torch.cat(tensors) for tensors in zip(*parts, strict=True))
 
     free = candidates.new_ones(count + length, cells + 1)
     free[:length, :cells] = ~occupied.flatten(1)
@@ -53,7 +43,34 @@ def track(
         held = visits[frame].where(free[frame, :cells], cells)
         free[frame + 1 : frame + length].scatter_(1, held, False)
     complete = free[:count, :cells] & inside
-    return paths.permute(2, 3, 0, 1), complete, ~free[count:, :cells].reshape(occupied.shape)
+    return paths.permute(0, 3, 1, 2), complete, ~free[count:, :cells].reshape(occupied.shape)
+
+
+def _follow(flow: Tensor, candidates: Tensor, step: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Follow a path from every cell of every frame.
+
+    Returns its points `[N, L + 1, 2, cells]`; its cell on each of the next frames
+    `[N, L - 1, cells]`, with one past the last for none; and whether it lasts, `[N, cells]`.
+    """
+    count, rows, columns = candidates.shape
+    length, cells = len(flow) - count + 1, rows * columns
+    height, width = flow.shape[2:]
+    cell = torch.arange(cells, device=flow.device)
+    paths = flow.new_empty(count, length + 1, 2, cells)
+    paths[:, 0] = torch.stack((cell % columns, cell // columns)) * step + step // 2
+    for age in range(length):
+        moves = read_nearest(flow[age : age + count], *paths[:, age].unbind(1))
+        torch.add(paths[:, age], moves, out=paths[:, age + 1])
+
+    # Masks are floats here, because a CPU handles those several times faster than booleans.
+    x, y = paths[:, 1:].unbind(2)
+    inside = torch.minimum(torch.minimum(x, width - x), torch.minimum(y, height - y)).gt_(0)
+    for age in range(1, length):
+        inside[:, age] *= inside[:, age - 1]
+    column, row = paths[:, 1:-1].floor().div_(step).floor_().unbind(2)
+    holds = torch.maximum(column - columns, row - rows).lt_(0).mul_(inside[:, :-1])
+    visits = torch.add(column, row, alpha=columns).sub_(cells).mul_(holds).add_(cells).long()
+    return paths, visits, inside[:, -1] > 0
 
 
 def read_nearest(images: Tensor, x: Tensor, y: Tensor) -> Tensor:
