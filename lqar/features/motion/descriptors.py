@@ -9,7 +9,7 @@ from lqar import ops
 
 HISTOGRAMS = ("hog", "hof", "mbhx", "mbhy")
 STILL = 0.4  # pixels a frame; slower flow votes for HOF's ninth bin
-_BYTES_PER_PIXEL = 100
+_BYTES_PER_PIXEL = 250
 
 
 def describe(

@@ -1,14 +1,15 @@
 """Farnebäck's (2003) optical flow, as Wang et al. (2013) compute it for dense trajectories."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from lqar import ops
-from lqar.errors import SettingsError
+from lqar.errors import DataError, SettingsError
 from lqar.features.base import Frames, as_frames
 from lqar.features.motion.pyramid import FACTOR, Size, level_sizes, resize
 
-ITERATIONS = 2
 WINDOW = ops.gaussian(1.5, 5)
 BYTES_PER_PIXEL = 200  # working memory, which sizes batches of frames
 
@@ -36,27 +37,53 @@ def optical_flow(frames: Frames, *, levels: int = 1) -> Tensor:
     frames = as_frames(frames)
     if levels < 1:
         raise SettingsError(f"levels must be at least 1, not {levels}")
-    height, width = frames.shape[1:]
-    sizes = level_sizes(height, width, levels)
-    result = frames.new_empty(len(frames) - 1, 2, height, width, dtype=torch.float32)
-    step = max(4, ops.batch_size(frames.device, BYTES_PER_PIXEL * height * width))
-    for start in range(0, len(result), step):
-        pyramid = expand(frames[start : start + step + 1], sizes)
-        result[start : start + step] = match([p[:-1] for p in pyramid], [p[1:] for p in pyramid])[0]
-    return result
+    sizes = level_sizes(frames.shape[1], frames.shape[2], levels, smallest=8)
+
+    def between(part: Tensor) -> Tensor:
+        pyramid = expand(part, sizes)
+        return match([level[:-1] for level in pyramid], [level[1:] for level in pyramid])[0]
+
+    return over_pairs(between, frames)
 
 
-def expand(frames: Tensor, sizes: list[Size]) -> list[Tensor]:
-    """Fit a quadratic around each pixel of `[N, H, W]`: `[N, 5, h, w]` at each level."""
-    images = frames[:, None].float()
+def block_length(frames: Tensor) -> int:
+    """How many frames to take through all levels together.
+
+    On a CPU that is several of the cache's batches, so that small levels have enough to work on.
+    """
+    batch = ops.batch_size(frames.device, BYTES_PER_PIXEL * frames.shape[1] * frames.shape[2])
+    return batch if frames.is_cuda else 4 * batch
+
+
+def over_pairs(function: Callable[[Tensor], Tensor], frames: Tensor) -> Tensor:
+    """Apply a function of n + 1 frames, with n results, to a whole clip in bounded memory."""
+    if len(frames) < 2 or min(frames.shape[1:]) < 8:
+        raise DataError(f"flow needs 2 or more frames of at least 8x8, not {list(frames.shape)}")
+    step = block_length(frames)
+    return torch.cat([function(frames[t : t + step + 1]) for t in range(0, len(frames) - 1, step)])
+
+
+def expand(frames: Tensor, sizes: list[Size], earlier: list[Tensor] | None = None) -> list[Tensor]:
+    """Fit a quadratic around each pixel of `[N, H, W]`: `[N, 5, h, w]` at each level.
+
+    If `earlier` is given, it is a result whose last frame is the first of these, and is reused.
+    """
+    known = 0 if earlier is None else 1
+    images = frames[known:, None].float() - 128  # no coefficient depends on this; rounding does
     pyramid = []
     for level, size in enumerate(sizes):
         sigma = (FACTOR**level - 1) / 2
         taps = ops.gaussian(sigma, max(1, round(5 * sigma) // 2)) if level else (0.25, 0.5, 0.25)
-        image = resize(ops.blur(images, taps, "mirror"), size)
-        columns = [ops.correlate(image, taps, -2) for taps in _POLYNOMIAL]
-        terms = [ops.correlate(columns[y], _POLYNOMIAL[x], -1) for x, y in _POWERS]
-        pyramid.append(torch.cat(terms, dim=1))
+        smooth = resize(ops.blur(images, taps, "mirror"), size)[:, 0]
+        result = images.new_empty(len(frames), len(_POWERS), *size)
+        if earlier is not None:
+            result[0] = earlier[level][-1]
+        step = ops.batch_size(frames.device, 100 * size[0] * size[1])
+        for source, target in zip(smooth.split(step), result[known:].split(step), strict=True):
+            columns = [ops.correlate(source, taps, -2) for taps in _POLYNOMIAL]
+            for term, (x, y) in enumerate(_POWERS):
+                target[:, term] = ops.correlate(columns[y], _POLYNOMIAL[x], -1)
+        pyramid.append(result)
     return pyramid
 
 
@@ -64,9 +91,13 @@ def match(first: list[Tensor], second: list[Tensor]) -> list[Tensor]:
     """The median-filtered flow between two results of `expand`: `[N, 2, h, w]` at each level."""
     flows: list[Tensor] = []
     for before, after in zip(reversed(first), reversed(second), strict=True):
-        size = before.shape[2], before.shape[3]
-        flow = resize(flows[0], size).mul(FACTOR) if flows else None
-        for _ in range(ITERATIONS - 1):
-            flow = ops.flow_update(before, after, flow, WINDOW)
-        flows.insert(0, ops.median5(ops.flow_update(before, after, flow, WINDOW)))
+        height, width = before.shape[2:]
+        guess = [resize(flows[0] * FACTOR, (height, width))] if flows else []
+        flow = ops.in_batches(refine, BYTES_PER_PIXEL * height * width, before, after, *guess)
+        flows.insert(0, ops.median5(flow))
     return flows
+
+
+def refine(before: Tensor, after: Tensor, guess: Tensor | None = None) -> Tensor:
+    """Two iterations at one level."""
+    return ops.flow_update(before, after, ops.flow_update(before, after, guess, WINDOW), WINDOW)

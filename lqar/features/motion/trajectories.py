@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from lqar import ops
-from lqar.errors import SettingsError
+from lqar.errors import SettingsError, check_ranges
 from lqar.features.base import Extractor, Frames
 from lqar.features.motion import camera
 from lqar.features.motion.corners import corner_scores
 from lqar.features.motion.descriptors import HISTOGRAMS, describe
-from lqar.features.motion.flow import BYTES_PER_PIXEL, expand, match
+from lqar.features.motion.flow import block_length, expand, match
 from lqar.features.motion.pyramid import FACTOR, grey_pyramid, level_sizes
 from lqar.types import Features
 
@@ -48,17 +48,10 @@ class Trajectories(Extractor, frozen=True, tag="trajectories"):
     """With `stabilize`, so is one that never moves more than this against the background."""
 
     def __post_init__(self) -> None:
-        limits = {
-            "scales": (1, 16),
-            "cells": (1, 8),
-            "cells_t": (1, 16),
-            "length": (max(2, self.cells_t), 100),
-            "step": (1, 256),
-            "patch": (max(2, self.cells), 256),
-        } | dict.fromkeys(("min_spread", "max_spread", "max_jump", "min_motion"), (0, 10**6))
-        for name, (low, high) in limits.items():
-            if not low <= (value := getattr(self, name)) <= high:
-                raise SettingsError(f"{name} must be from {low} to {high}, not {value}")
+        check_ranges(self, scales=(1, 16), step=(1, 256), cells=(1, 8), cells_t=(1, 16))
+        check_ranges(self, length=(max(2, self.cells_t), 100), patch=(max(2, self.cells), 256))
+        distances = ("min_spread", "max_spread", "max_jump", "min_motion")
+        check_ranges(self, **dict.fromkeys(distances, (0, 10_000)))
 
     def start(self, outputs: Collection[str], seed: int) -> "TrajectoryStream":
         return TrajectoryStream(self, outputs, seed)
@@ -98,7 +91,7 @@ class TrajectoryStream:
     def __init__(self, settings: Trajectories, outputs: Collection[str], seed: int) -> None:
         self.settings, self.outputs, self.seed = settings, outputs, seed
         self.last: Tensor | None = None  # the latest frame
-        self.expansion: list[Tensor] = []  # and its polynomials, by level
+        self.expansion: list[Tensor] | None = None  # the polynomials that end with it
         self.pending: list[list[_Pairs]] = []  # batches of pairs, by level
         self.occupied: dict[int, Tensor] = {}  # the cells that live tracks hold, by level
         self.origin = 0  # the clip's index of the first pending frame
@@ -112,13 +105,12 @@ class TrajectoryStream:
         self.sizes = level_sizes(height, width, self.settings.scales, smallest)
         if self.last is None:
             self.last, frames = frames[:1], frames[1:]
-            self.expansion = expand(self.last, self.sizes)
         enough = max(3 * self.settings.length, _TRACKED_PIXELS // (height * width))
-        step = ops.batch_size(frames.device, BYTES_PER_PIXEL * height * width)
+        step = block_length(frames)
         rows = []
         for start in range(0, len(frames), step):
             after = frames[start : start + step]
-            self.pending.append(self._measure(torch.cat((self.last, after[:-1])), after))
+            self.pending.append(self._measure(torch.cat((self.last, after))))
             self.last = after[-1:].clone()
             if self._pending_pairs() >= enough:
                 rows.append(self._harvest())
@@ -134,16 +126,16 @@ class TrajectoryStream:
     def _pending_pairs(self) -> int:
         return sum(len(batch[0].grey) for batch in self.pending)
 
-    def _measure(self, before: Tensor, after: Tensor) -> list[_Pairs]:
-        second = expand(after, self.sizes)
-        first = [torch.cat((a, b[:-1])) for a, b in zip(self.expansion, second, strict=True)]
-        self.expansion = [level[-1:].clone() for level in second]
-        flows = motions = match(first, second)
-        greys = grey_pyramid(before, self.sizes)
+    def _measure(self, frames: Tensor) -> list[_Pairs]:
+        """The pairs among frames whose first is the latest one measured."""
+        self.expansion = expand(frames, self.sizes, self.expansion)
+        first = [level[:-1] for level in self.expansion]
+        flows = motions = match(first, [level[1:] for level in self.expansion])
+        greys = grey_pyramid(frames[:-1], self.sizes)
         scores = [corner_scores(grey) for grey in greys]
         if self.settings.stabilize:
-            homographies = camera.estimate(before, after, scores[0], flows[0], self.seed)
-            motions = match(first, expand(camera.cancel(before, after, homographies), self.sizes))
+            homographies = camera.estimate(frames, scores[0], flows[0], self.seed)
+            motions = match(first, expand(camera.cancel(frames, homographies), self.sizes))
         step = self.settings.step
         cells = [s.unfold(1, step, step).unfold(2, step, step) for s in scores]
         candidates = [cell[..., step // 2, step // 2] > 0 for cell in cells]

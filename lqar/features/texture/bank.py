@@ -1,6 +1,6 @@
 """Integer filter banks on three orthogonal planes, and the codes that they give."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal, get_args
 
 import torch
@@ -32,6 +32,7 @@ class FilterBank:
     xy: Tensor
     xt: Tensor
     yt: Tensor
+    _: KW_ONLY
     inclusive: bool = False
     same_voxels: bool = False
 

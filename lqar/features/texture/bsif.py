@@ -30,11 +30,15 @@ def bsif_bank(
     """
     if filters is None:
         return _shipped(9 if size is None else size, 12 if bits is None else bits)
-    bank = load_bank(filters)
+    return check_shape(load_bank(filters), size, bits)
+
+
+def check_shape(bank: FilterBank, size: int | None, bits: int | None) -> FilterBank:
+    """`bank`, unless a size or a bit count that it does not have was asked for as well."""
     if size not in (None, bank.xy.shape[1]) or bits not in (None, bank.bits):
         raise SettingsError(
-            f"{filters}: holds {bank.bits} filters of size {bank.xy.shape[1]}; "
-            "leave size and bits unset to use it"
+            f"the given filters have size {bank.xy.shape[1]} and {bank.bits} bits: "
+            "leave size and bits unset to use them"
         )
     return bank
 
@@ -43,8 +47,8 @@ def bsif_bank(
 def _shipped(size: int, bits: int) -> FilterBank:
     if (size, bits) not in SHIPPED_SHAPES:
         raise SettingsError(
-            f"no BSIF bank of size {size} with {bits} bits is shipped: sizes are odd, from 3 to 17, "
-            "with 5 to 12 bits (to 8 at size 3). `lqar learn-filters` makes others"
+            f"no BSIF bank of size {size} with {bits} bits is shipped: sizes are odd, from 3 to "
+            "17, with 5 to 12 bits (to 8 at size 3). `lqar learn-filters` makes others"
         )
     filters = load_file(SHIPPED)[f"{size}x{size}_{bits}bit"]
     return FilterBank(filters, filters, filters)
@@ -65,7 +69,7 @@ def load_bank(path: str | PathLike[str]) -> FilterBank:
 
 def save_bank(bank: FilterBank, path: str | PathLike[str]) -> None:
     """Write a BSIF bank to a new safetensors file."""
-    planes = {plane: getattr(bank, plane).contiguous().clone() for plane in PLANES}
+    planes = {str(plane): getattr(bank, plane).contiguous().clone() for plane in PLANES}
     with Path(path).open("xb") as file:
         file.write(save(planes))
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lqar.features.base import Extractor, Frames
 from lqar.features.texture.bank import PLANES, FilterBank
-from lqar.features.texture.bsif import bsif_bank
+from lqar.features.texture.bsif import bsif_bank, check_shape, load_bank
 from lqar.features.texture.lbp import Sampling, lbp_bank
 from lqar.features.texture.lpq import lpq_bank
 from lqar.types import Features
@@ -88,12 +88,12 @@ class BSIF(Texture, frozen=True, tag="bsif"):
     def bank(self) -> FilterBank:
         if self.filters is None:
             return bsif_bank(size=self.size, bits=self.bits)
-        return _bank_of(self.filters)
+        return check_shape(_bank_of(self.filters), self.size, self.bits)
 
     @staticmethod
-    def read_filters(path: str | PathLike[str], size: int | None, bits: int | None) -> list[Any]:
+    def read_filters(path: str | PathLike[str]) -> list[Any]:
         """The value of `filters` that stands for a bank's file."""
-        bank = bsif_bank(size=size, bits=bits, filters=path)
+        bank = load_bank(path)
         return [getattr(bank, plane).tolist() for plane in PLANES]
 
 
