@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Literal, Self
 
@@ -100,3 +101,9 @@ class Features:
         """The rows of one or more parts, in order."""
         tensors = [part.tensors() for part in parts]
         return cls.from_tensors({key: torch.cat([t[key] for t in tensors]) for key in tensors[0]})
+
+
+def layout(widths: Mapping[str, int]) -> dict[str, slice]:
+    """The columns that channels of these widths take when they are laid side by side."""
+    edges = pairwise(accumulate(widths.values(), initial=0))
+    return {name: slice(*pair) for name, pair in zip(widths, edges, strict=True)}

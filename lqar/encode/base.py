@@ -1,0 +1,44 @@
+"""What every encoder offers, and the simplest one."""
+
+import msgspec
+import torch
+from torch import Tensor
+
+from lqar.types import Features
+
+State = dict[str, Tensor]
+"""What an encoder has learnt. A model stores it."""
+
+
+class Encoder(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="kind"):
+    """The settings of a way to turn a clip's rows into one vector. It never sees labels.
+
+    `accumulate` is additive, so a clip may come in any number of pieces.
+    """
+
+    def sample_size(self) -> int:
+        """How many training rows `fit` wants. 0 means that there is nothing to fit."""
+        return 0
+
+    def fit(self, rows: Tensor, seed: int) -> State:
+        """Learn from sampled rows `[N, D]`. N may be 0."""
+        return {}
+
+    def shortfall(self, state: State) -> str | None:
+        """What to tell the user if `fit` had to settle for less than the settings ask."""
+        return None
+
+    def accumulate(self, state: State, rows: Features) -> Tensor:
+        """The float64 statistics of some rows."""
+        raise NotImplementedError
+
+    def finish(self, total: Tensor) -> Tensor:
+        """A clip's float32 vector from its summed statistics. It sums to 1, or is all zeros."""
+        return (total / total.sum().clamp(min=torch.finfo(total.dtype).tiny)).float()
+
+
+class Histogram(Encoder, frozen=True, tag="histogram"):
+    """Adds up rows that are counts already."""
+
+    def accumulate(self, state: State, rows: Features) -> Tensor:
+        return rows.weights.double() @ rows.values.double()

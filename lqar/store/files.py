@@ -1,0 +1,91 @@
+"""Writing a file all at once, and reading one with errors that name it."""
+
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from lqar.errors import StoreError
+
+VERSION = 1
+
+
+class Header(msgspec.Struct, frozen=True):
+    """What the JSON file of every stored folder starts with."""
+
+    format: str
+    version: int
+
+
+H = TypeVar("H", bound=Header)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise StoreError(f"{path}: no such file") from None
+    except (OSError, SafetensorError, msgspec.DecodeError) as error:
+        raise StoreError(f"{path}: is damaged or unreadable: {error}") from error
+
+
+def write_file(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Replace `path` with `content`, or leave it as it was. `durable` waits for the disk."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise StoreError(f"{path}: cannot be written: {error.strerror}") from error
+
+
+def pack(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    """The content of a safetensors file, which takes neither views nor shared memory."""
+    copies = {name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()}
+    return safetensors.torch.save(copies, metadata)
+
+
+def write_header(path: Path, header: Header) -> None:
+    write_file(path, msgspec.json.format(msgspec.json.encode(header)) + b"\n")
+
+
+def read_header(path: Path, kind: type[H], format_name: str) -> H:
+    if not path.is_file():
+        cause = f"it has no {path.name}" if path.parent.is_dir() else "there is no such folder"
+        raise StoreError(f"{path.parent}: is not an {format_name} folder: {cause}")
+    with reading(path):
+        content = path.read_bytes()
+        found = msgspec.json.decode(content, type=Header)
+        if found.format != format_name:
+            raise StoreError(f"{path}: is not the header of an {format_name} folder")
+        if found.version != VERSION:
+            raise StoreError(
+                f"{path}: has format version {found.version}, and this lqar reads {VERSION}: "
+                "upgrade lqar"
+            )
+        return msgspec.json.decode(content, type=kind)
+
+
+def check_vacant(folder: Path) -> None:
+    """Refuse a folder that holds anything but hidden files, or that could not be written."""
+    if folder.is_dir() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        raise StoreError(f"{folder}: holds other files; choose a new or empty folder")
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise StoreError(f"{folder}: cannot be written: {nearest} is not a writable folder")

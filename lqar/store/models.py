@@ -1,0 +1,71 @@
+"""A model's folder: model.json, and one safetensors file named after its own hash."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import safetensors.torch
+from torch import Tensor
+
+from lqar.errors import StoreError
+from lqar.recipe import Recipe
+from lqar.store import files
+
+_FORMAT, _HEADER = "lqar model", "model.json"
+
+
+class _ModelHeader(files.Header, frozen=True):
+    classes: tuple[str, ...]
+    sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
+    recipe: Recipe
+
+    @property
+    def file_name(self) -> str:
+        return f"tensors-{self.sha256[:16]}.safetensors"
+
+
+def is_model(folder: Path) -> bool:
+    return (folder / _HEADER).is_file()
+
+
+def check_model_folder(folder: Path, *, overwrite: bool) -> None:
+    """Refuse a folder that `write_model` would refuse, so that a long fit need not find out."""
+    if not is_model(folder):
+        files.check_vacant(folder)
+    elif not overwrite:
+        raise StoreError(f"{folder}: holds a model already; choose another folder, or overwrite it")
+    else:
+        files.read_header(folder / _HEADER, _ModelHeader, _FORMAT)
+
+
+def write_model(
+    folder: Path,
+    recipe: Recipe,
+    classes: Sequence[str],
+    tensors: Mapping[str, Tensor],
+    *,
+    overwrite: bool,
+) -> None:
+    """An earlier model stays whole until the new header replaces its own."""
+    check_model_folder(folder, overwrite=overwrite)
+    old = files.read_header(folder / _HEADER, _ModelHeader, _FORMAT) if is_model(folder) else None
+    content = files.pack(tensors)
+    digest = hashlib.sha256(content).hexdigest()
+    header = _ModelHeader(_FORMAT, files.VERSION, tuple(classes), digest, recipe)
+    files.write_file(folder / header.file_name, content)
+    files.write_header(folder / _HEADER, header)
+    if old and old.file_name != header.file_name:
+        (folder / old.file_name).unlink(missing_ok=True)
+
+
+def read_model(folder: Path) -> tuple[Recipe, tuple[str, ...], dict[str, Tensor]]:
+    """What `write_model` was given: the recipe, the classes and the tensors."""
+    header = files.read_header(folder / _HEADER, _ModelHeader, _FORMAT)
+    path = folder / header.file_name
+    with files.reading(path):
+        content = path.read_bytes()
+        if hashlib.sha256(content).hexdigest() != header.sha256:
+            raise StoreError(f"{path}: is damaged: it does not have the hash in {_HEADER}")
+        return header.recipe, header.classes, safetensors.torch.load(content)
