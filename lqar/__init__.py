@@ -1,1 +1,9 @@
-"""Action recognition in low-quality video."""
+"""Action recognition in low-quality video.
+
+The names in `__init__.pyi` are imported on first use, so that `lqar --help` does not load torch.
+"""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,3 @@
+from lqar.cli import main
+
+main()

@@ -1,0 +1,164 @@
+"""The commands that take clips through the pipeline."""
+
+import tempfile
+import time
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated
+
+import typer
+
+import lqar
+from lqar.cli.options import DeviceName, Inputs, Json, Overrides, RecipeName, parse_settings
+from lqar.cli.output import report, tell
+
+
+def demo(device: DeviceName = None, as_json: Json = False) -> None:
+    """Render small action clips, train idt+bsif, and test it on others."""
+    from lqar.ops import resolve_device
+    from lqar.pipeline.demo import render_demo
+
+    chosen = resolve_device(device)
+    with tempfile.TemporaryDirectory(prefix="lqar-") as folder:
+        clips = render_demo(Path(folder))
+        tell(f"rendered {len(clips)} noisy, compressed clips; training idt+bsif on {chosen}")
+        # A few small clips hold too few descriptors for the paper's 4000 words.
+        result = lqar.evaluate("idt+bsif", clips, settings={"idt.words": 128}, device=chosen)
+    _report_evaluation(result, as_json)
+
+
+def extract(
+    method: Annotated[
+        str, typer.Argument(metavar="RECIPE|MODEL", help="A recipe with a codebook needs a model.")
+    ],
+    inputs: Inputs,
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="DIR", help="A new folder, or one to add to.")
+    ],
+    raw: Annotated[bool, typer.Option("--raw", help="Also store the descriptors.")] = False,
+    overrides: Overrides = None,
+    device: DeviceName = None,
+    as_json: Json = False,
+) -> None:
+    """Store one feature vector for each clip."""
+    from lqar.pipeline.extraction import fill_store, resolve_method
+    from lqar.pipeline.run import Run
+
+    model = resolve_method(method, parse_settings(overrides), raw=raw)
+    run = Run(model.recipe, inputs, device, progress=True)
+    start = time.perf_counter()
+    _, tally = fill_store(run, model, output, raw=raw)
+    seconds = time.perf_counter() - start
+    stored = len(run.clips) - len(tally.failures)
+    result = {
+        "output": str(output),
+        "clips": stored,
+        "extracted": tally.clips,
+        "frames": tally.frames,
+        "seconds": seconds,
+        "empty": {name: len(ids) for name, ids in tally.empty.items()},
+    }
+    table = [
+        ("features", output),
+        ("clips", f"{stored}, of which {stored - tally.clips} were there already"),
+        ("frames", f"{tally.frames} in {seconds:.1f} s on {run.device}"),
+    ]
+    report(result, table, as_json, tally.failures)
+
+
+def fit(
+    recipe: RecipeName,
+    inputs: Inputs,
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="MODEL", help="The model's folder.")
+    ],
+    encoders_only: Annotated[
+        bool, typer.Option("--encoders-only", help="Fit only codebooks, which needs no labels.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a model that is there.")
+    ] = False,
+    overrides: Overrides = None,
+    device: DeviceName = None,
+    as_json: Json = False,
+) -> None:
+    """Train a recipe on labelled clips and save the model."""
+    from lqar.store import check_model_folder
+
+    check_model_folder(output, overwrite=overwrite)
+    settings = parse_settings(overrides)
+    model = lqar.fit(recipe, inputs, settings=settings, encoders_only=encoders_only, device=device)
+    model.save(output, overwrite=overwrite)
+    result = {"model": str(output), "recipe": model.recipe.name, "classes": list(model.classes)}
+    table = {**result, "classes": ", ".join(model.classes) or "none: encoders only"}
+    report(result, table.items(), as_json, model.failures)
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A folder from `lqar fit`.")],
+    inputs: Inputs,
+    device: DeviceName = None,
+    as_json: Json = False,
+) -> None:
+    """Label clips with a saved model. Scores are SVM margins, not probabilities."""
+    found = lqar.load_model(model).predict(inputs, device=device)
+    rows = list(zip(found.clips, found.labels, found.scores.tolist(), strict=True))
+    predictions = [
+        {
+            "id": clip.id,
+            "path": str(clip.path),
+            "label": label,
+            "scores": dict(zip(found.classes, scores, strict=True)),
+        }
+        for clip, label, scores in rows
+    ]
+    empty = {name: len(ids) for name, ids in found.empty.items()}
+    table = [(clip.id, label, f"{max(scores):+.2f}") for clip, label, scores in rows]
+    report({"predictions": predictions, "empty": empty}, table, as_json, found.failures)
+
+
+def evaluate(
+    recipe: RecipeName,
+    inputs: Inputs,
+    protocol: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="split, folds, leave-one-group-out, group-kfold or stratified. "
+            "Default: the first that the input's columns allow.",
+        ),
+    ] = None,
+    overrides: Overrides = None,
+    device: DeviceName = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a recipe's accuracy on held-out clips."""
+    settings = parse_settings(overrides)
+    result = lqar.evaluate(recipe, inputs, protocol=protocol, settings=settings, device=device)
+    _report_evaluation(result, as_json)
+
+
+def _report_evaluation(found: "lqar.Evaluation", as_json: bool) -> None:
+    folds = len({outcome.fold for outcome in found.outcomes})
+    by_class = found.class_accuracy
+    empty = {name: len(ids) for name, ids in found.empty.items()}
+    result = {
+        "accuracy": found.accuracy,
+        "clips": found.clips,
+        "mean_class_accuracy": fmean(by_class.values()),
+        "class_accuracy": by_class,
+        "recipe": found.recipe.name,
+        "seed": found.recipe.seed,
+        "protocol": found.protocol,
+        "folds": folds,
+        "empty": empty,
+        "predictions": [outcome._asdict() for outcome in found.outcomes],
+    }
+    table = [
+        ("recipe", found.recipe.name),
+        ("protocol", found.protocol + f" ({folds} folds)" * (folds > 1)),
+        *((f"  {label}", f"{accuracy:.1%}") for label, accuracy in by_class.items()),
+        *(("empty", f"{name} in {count} clips") for name, count in empty.items()),
+        ("accuracy", f"{found.accuracy:.1%} of {found.clips} held-out clips"),
+    ]
+    report(result, table, as_json, found.failures)

@@ -1,0 +1,1 @@
+"""Clips to predictions: decode, extract, encode, map, classify."""
