@@ -1,0 +1,88 @@
+"""Prints a Markdown table of rates: frames, rows or clips a second, the best of a few calls."""
+
+import argparse
+import re
+import tempfile
+import time
+from itertools import chain
+from pathlib import Path
+
+import cv2
+import faiss
+import torch
+from threadpoolctl import threadpool_limits
+
+from benchmarks import inputs
+from benchmarks.stages import Stage, Work, learning_stages, video_stages
+from lqar.ops import resolve_device
+
+ROUNDS = 5
+SECONDS = 4  # no new round of a stage starts after this long
+
+
+def seconds(work: Work, device: torch.device) -> float:
+    start = time.perf_counter()
+    work()
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter() - start
+
+
+def measure(stage: Stage, device: torch.device) -> list[str]:
+    """lqar and its peer take turns, so that a busy machine slows both alike."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    first = seconds(stage.work, device)
+    memory = [f"{torch.cuda.max_memory_allocated(device) >> 20:,}"] if device.type == "cuda" else []
+    ours, theirs = [], []
+    deadline = time.perf_counter() + (SECONDS if device.type == "cpu" else 1)
+    while not ours or (len(ours) < ROUNDS and time.perf_counter() < deadline):
+        ours.append(seconds(stage.work, device))
+        theirs += [seconds(stage.peer, device)] if stage.peer else []
+    rate, comparison = stage.items / min(ours), ["", ""]
+    if theirs:
+        peer_rate = (stage.peer_items or stage.items) / min(theirs)
+        comparison = [f"{peer_rate:,.0f}", f"{rate / peer_rate:.2f}"]
+    return [
+        stage.name,
+        stage.input,
+        f"{rate:,.0f}",
+        stage.peer_name,
+        *comparison,
+        f"{first:.2f}",
+        *memory,
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "videos", nargs="*", type=Path, help="time these instead of the usual clips"
+    )
+    parser.add_argument("--device", type=resolve_device, default="cpu")
+    parser.add_argument("--threads", type=int, default=1, help="for lqar and its peers alike")
+    parser.add_argument(
+        "--only", default="", metavar="PATTERN", help="the stages whose names match"
+    )
+    parser.add_argument("--large", action="store_true", help="add the SVM on 3,570 clips")
+    options = parser.parse_args()
+    device = options.device
+    torch.set_num_threads(options.threads)
+    cv2.setNumThreads(options.threads)
+    faiss.omp_set_num_threads(options.threads)
+
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+    print(f"{name}, threads: {options.threads}, torch {torch.__version__}\n")
+    header = ["Stage", "Input", "lqar", "Peer", "Peer's rate", "Ratio", "First call, s"]
+    header += ["Peak MiB"] * (device.type == "cuda")
+    print("|", " | ".join(header), "|\n|" + "---|" * len(header))
+    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(options.threads):
+        paths = options.videos or inputs.videos(Path(scratch))
+        by_video = chain.from_iterable(video_stages(path, device) for path in paths)
+        for stage in chain(by_video, learning_stages(device, large=options.large)):
+            if re.search(options.only, stage.name):
+                print("|", " | ".join(measure(stage, device)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

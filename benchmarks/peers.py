@@ -1,0 +1,60 @@
+"""What a user would run without lqar. Clips are uint8 NumPy arrays `[T, H, W]`."""
+
+from itertools import pairwise
+from pathlib import Path
+
+import cv2
+import numpy as np
+from skimage.feature import local_binary_pattern
+from sklearn.kernel_approximation import AdditiveChi2Sampler
+from sklearn.svm import LinearSVC
+
+# The rate of Wang's C++ programs as a fraction of `yardstick`'s, at 120 and at 240 rows.
+ORIGINALS = {
+    "dt": {120: 0.48, 240: 0.38},
+    "dt, all scales": {120: 0.29, 240: 0.23},
+    "idt": {120: 0.18, 240: 0.14},
+}
+
+
+def yardstick(clip: np.ndarray) -> None:
+    for a, b in pairwise(clip):
+        cv2.calcOpticalFlowFarneback(
+            a, b, None, 0.5, 0, 10, 2, 7, 1.5, cv2.OPTFLOW_FARNEBACK_GAUSSIAN
+        )
+
+
+def decode(path: Path) -> None:
+    capture = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
+    while (frame := capture.read()[1]) is not None:
+        cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY)
+
+
+def _slices(clip: np.ndarray) -> list[np.ndarray]:
+    """The clip cut three ways. Time is the row axis, which suits these loops best."""
+    return [
+        np.ascontiguousarray(clip.transpose(axes)) for axes in ((0, 1, 2), (1, 0, 2), (2, 0, 1))
+    ]
+
+
+def filter_loop(clip: np.ndarray, filters: np.ndarray) -> None:
+    kernels = filters.astype(np.float32)
+    for plane in _slices(clip):
+        counts = np.zeros(2 ** len(kernels), np.int64)
+        for image in plane.astype(np.float32):
+            codes = np.zeros(image.shape, np.uint16)
+            for bit, kernel in enumerate(kernels):
+                codes += (cv2.filter2D(image, -1, kernel) > 0) * np.uint16(1 << bit)
+            counts += np.bincount(codes.ravel(), minlength=len(counts))
+
+
+def lbp(clip: np.ndarray) -> None:
+    for plane in _slices(clip):
+        for image in plane:
+            np.bincount(local_binary_pattern(image, 8, 2).astype(np.uint8).ravel(), minlength=256)
+
+
+def map_and_svm(histograms: np.ndarray, labels: np.ndarray) -> LinearSVC:
+    """The tolerance is the loosest power of ten that ends within 0.1% of the best objective."""
+    mapped = AdditiveChi2Sampler(sample_steps=2).fit_transform(histograms)
+    return LinearSVC(C=10, tol=1e-2, random_state=0).fit(mapped, labels)
