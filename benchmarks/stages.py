@@ -85,7 +85,7 @@ def kernel_stages(frames: Tensor, name: str) -> Iterator[Stage]:
     for primitive, *arguments in (
         (ops.code_histograms, frames[None], bsif, 0),
         (ops.code_histograms, torch.zeros_like(frames)[None], bsif, 0),
-        (ops.correlate, polynomials, WINDOW, -1),
+        (ops.separable_filter, polynomials, WINDOW, WINDOW),
         (ops.flow_update, polynomials[:-1], polynomials[1:], flow, WINDOW),
         (ops.median5, flow),
         (ops.orientation_histograms, flow, corners, 16, 2, 0.4),

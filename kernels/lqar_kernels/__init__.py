@@ -4,14 +4,14 @@ from lqar_kernels.codes import code_histograms
 from lqar_kernels.flow import flow_update
 from lqar_kernels.median import median5
 from lqar_kernels.orientation import orientation_histograms
-from lqar_kernels.separable import correlate
+from lqar_kernels.separable import separable_filter
 from lqar_kernels.tracking import track
 
 __all__ = [
     "code_histograms",
-    "correlate",
     "flow_update",
     "median5",
     "orientation_histograms",
+    "separable_filter",
     "track",
 ]

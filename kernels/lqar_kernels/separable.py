@@ -1,4 +1,4 @@
-"""Correlation along one axis."""
+"""Separable filtering, in one pass for each axis."""
 
 import triton
 import triton.language as tl
@@ -49,6 +49,12 @@ def _correlate(
         images + offset, pixel // stride % size, size, stride, taps, radius, mirror
     )
     tl.store(result + offset, total)
+
+
+def separable_filter(
+    images: Tensor, down: tuple[float, ...], across: tuple[float, ...], border: str = "replicate"
+) -> Tensor:
+    return correlate(correlate(images, down, -2, border), across, -1, border)
 
 
 def correlate(

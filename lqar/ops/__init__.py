@@ -7,7 +7,7 @@ from lqar.ops.flow import flow_update, pixel_grid, sample
 from lqar.ops.median import median5
 from lqar.ops.orientation import DIRECTIONS, orientation_histograms
 from lqar.ops.products import inner, nearest_words
-from lqar.ops.separable import Taps, blur, correlate, gaussian
+from lqar.ops.separable import Taps, gaussian, separable_filter
 from lqar.ops.tracking import read_nearest, track
 
 __all__ = [
@@ -16,9 +16,7 @@ __all__ = [
     "Taps",
     "batch_size",
     "binary_codes",
-    "blur",
     "code_histograms",
-    "correlate",
     "filter_responses",
     "flow_update",
     "full_precision",
@@ -32,6 +30,7 @@ __all__ = [
     "read_nearest",
     "resolve_device",
     "sample",
+    "separable_filter",
     "track",
     "use_kernels",
 ]

@@ -59,10 +59,9 @@ def kernel_checks(*, height: int = 37, width: int = 53, seed: int = 0) -> Iterat
         yield Check(ops.code_histograms, f"{bits} bits, {shape}", (frames, filters, threshold))
 
     images = normal(3, 2, height, width)
-    for axis in (-2, -1):
-        for border in ("replicate", "mirror"):
-            arguments = (images, tuple(normal(19).tolist()), axis, border)
-            yield Check(ops.correlate, f"axis {axis}, {border}", arguments, 2e-5)
+    down, across = (tuple((normal(size) / size**0.5).tolist()) for size in (7, 19))
+    for border in ("replicate", "mirror"):
+        yield Check(ops.separable_filter, border, (images, down, across, border), 1e-5)
     yield Check(ops.median5, "with ties", (images.round(decimals=1),))
 
     first, second = normal(2, 3, 5, height, width)

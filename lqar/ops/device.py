@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from lqar.errors import SettingsError
 from lqar.types import Device
 
 _CPU_BATCH_BYTES = 24 << 20  # about one core's share of a last-level cache
+_guarded = ContextVar("full_precision", default=False)
 
 
 def resolve_device(device: Device = None) -> torch.device:
@@ -55,7 +57,11 @@ def full_precision() -> Iterator[None]:
     Winograd algorithm. Also usable as a decorator, `@full_precision()`.
     """
     backends: Any = torch.backends
+    if _guarded.get():
+        yield
+        return
     with ExitStack() as restore:
+        restore.callback(_guarded.reset, _guarded.set(True))
         for owner in (backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv):
             if (precision := owner.fp32_precision) in ("tf32", "bf16"):
                 restore.callback(setattr, owner, "fp32_precision", precision)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lqar.ops.dispatch import Primitive
-from lqar.ops.separable import Taps, blur
+from lqar.ops.separable import Taps, separable_filter
 
 
 @Primitive
@@ -23,19 +23,18 @@ def flow_update(first: Tensor, second: Tensor, flow: Tensor | None, window: Taps
         The new flow, `[N, 2, H, W]`.
     """
     count, _, height, width = first.shape
-    grid, edge_weight = _geometry(height, width, first.device)
-    target = grid if flow is None else grid + flow
-    x, y = target.split(1, dim=1)
-    inside = torch.minimum(x, y).ge_(0) * torch.maximum(x - (width - 1), y - (height - 1)).lt_(0)
+    grid, edge_weight, inside = _geometry(height, width, first.device)
     if flow is not None:
-        second = sample(second, target)
+        target = grid + flow
+        second, inside = sample(second, target), _inside(target)
 
     # Each pixel says A d = r. Where it leaves the frame, only the first frame's terms are known.
-    axx, ayy, axy = (
-        torch.lerp(first[:, 2:], second[:, 2:], 0.5 * inside).mul_(edge_weight).unbind(1)
-    )
+    half = edge_weight / 2
+    share = inside * half
+    a = (first[:, 2:] * (edge_weight - share)).addcmul_(second[:, 2:], share)
+    r = (first[:, :2] * half).addcmul_(second[:, :2], share, value=-1)
+    axx, ayy, axy, rx, ry = *a.unbind(1), *r.unbind(1)
     axy *= 0.5
-    rx, ry = first[:, :2].addcmul(second[:, :2], inside, value=-1).mul_(edge_weight / 2).unbind(1)
     if flow is not None:
         rx.addcmul_(axx, flow[:, 0]).addcmul_(axy, flow[:, 1])
         ry.addcmul_(axy, flow[:, 0]).addcmul_(ayy, flow[:, 1])
@@ -47,7 +46,7 @@ def flow_update(first: Tensor, second: Tensor, flow: Tensor | None, window: Taps
     torch.add(axx, ayy, out=terms[2]).mul_(axy)
     torch.mul(axx, rx, out=terms[3]).addcmul_(axy, ry)
     torch.mul(axy, rx, out=terms[4]).addcmul_(ayy, ry)
-    gxx, gyy, gxy, hx, hy = blur(terms, window)
+    gxx, gyy, gxy, hx, hy = separable_filter(terms, window, window)
 
     result = first.new_empty(count, 2, height, width)
     torch.mul(gyy, hx, out=result[:, 0]).addcmul_(gxy, hy, value=-1)
@@ -71,10 +70,18 @@ def pixel_grid(height: int, width: int, device: torch.device) -> Tensor:
     return torch.stack(torch.meshgrid(*axes, indexing="xy"))[None]
 
 
+def _inside(points: Tensor) -> Tensor:
+    """1 where points `[N, 2, H, W]` lie inside the frame and short of its last row and column."""
+    height, width = points.shape[2:]
+    x, y = points.split(1, dim=1)
+    return torch.minimum(x, y).ge_(0).mul_(x.clone().lt_(width - 1)).mul_(y.clone().lt_(height - 1))
+
+
 @lru_cache(maxsize=16)
-def _geometry(height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The pixel grid, and weights `[H, W]` that distrust the five pixels nearest each edge."""
+def _geometry(height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """The pixel grid, weights that distrust the five pixels nearest each edge, and `_inside`."""
     grid = pixel_grid(height, width, device)
     x, y = grid[0]
     gaps = torch.stack((x, y, width - 1 - x, height - 1 - y))
-    return grid, torch.where(gaps < 2, 0.14, torch.where(gaps < 5, 0.4472, 1.0)).prod(0)
+    weights = torch.where(gaps < 2, 0.14, torch.where(gaps < 5, 0.4472, 1.0)).prod(0)
+    return grid, weights.float(), _inside(grid)

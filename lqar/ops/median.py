@@ -15,7 +15,7 @@ def median5(images: Tensor) -> Tensor:
     """The median of each 5x5 window of `[..., H, W]`, with the edge replicated."""
     height, width = images.shape[-2:]
     stack = images.reshape(-1, height, width)
-    return in_batches(_median5, 100 * height * width, stack).reshape(images.shape)
+    return in_batches(_median5, 200 * height * width, stack).reshape(images.shape)
 
 
 def _median5(images: Tensor) -> Tensor:
@@ -25,11 +25,12 @@ def _median5(images: Tensor) -> Tensor:
     and each window then folds in the row that is its own.
     """
     count, height, width = images.shape
-    padded = F.pad(images, (2, 2, 2, 2 + height % 2), mode="replicate")
+    row = width + 4 + -(width + 4) % 16  # so that a shift by whole rows stays aligned
+    padded = F.pad(images, (2, row - width - 2, 2, 2 + height % 2), mode="replicate")
     # Even rows, then odd rows, in one flat buffer where every shift is contiguous. Windows that
     # straddle two rows or two images are computed, and never read.
     split = padded.unflatten(1, (-1, 2)).movedim(2, 0).contiguous()
-    flat, half, row = split.flatten(), split[0].numel(), width + 4
+    flat, half = split.flatten(), split[0].numel()
 
     two = _merge([flat[:-1]], [flat[1:]], range(2))
     four = _merge([v[:-3] for v in two], [v[2:-1] for v in two], range(4))

@@ -22,42 +22,37 @@ def gaussian(sigma: float, radius: int) -> Taps:
     return tuple(value / sum(bell) for value in bell)
 
 
-def blur(images: Tensor, taps: Taps, border: Border = "replicate") -> Tensor:
-    """Apply the same taps along both axes."""
-    return correlate(correlate(images, taps, -2, border), taps, -1, border)
-
-
 @Primitive
-def correlate(images: Tensor, taps: Taps, axis: int, border: Border = "replicate") -> Tensor:
-    """Correlate along `axis` (-2 for y, -1 for x) with an odd number of taps, keeping the shape.
+def separable_filter(
+    images: Tensor, down: Taps, across: Taps, border: Border = "replicate"
+) -> Tensor:
+    """Correlate along y with `down` and along x with `across`, each an odd number of taps.
 
-    Beyond the edge, `replicate` reads aa|abc. `mirror` reads cb|abc, and needs an axis longer than
-    the filter's radius.
+    The shape is kept. Beyond the edge, `replicate` reads aa|abc. `mirror` reads cb|abc, and needs
+    each axis to be longer than its filter's radius.
     """
     height, width = images.shape[-2:]
-    radius = len(taps) // 2
-    margins = (radius, radius, 0, 0) if axis == -1 else (0, 0, radius, radius)
-    stack = images.reshape(-1, height, width)
+    margins = [len(across) // 2] * 2 + [len(down) // 2] * 2
+    padded = images.reshape(-1, height, width)
     if border == "mirror":
-        stack, margins = F.pad(stack, margins, mode="reflect"), (0, 0, 0, 0)
+        padded, margins = F.pad(padded, margins, mode="reflect"), [0] * 4
+    margins[1] += -(width + len(across) - 1) % _LANES
+    padded = F.pad(padded, margins, mode="replicate")
 
-    # A convolution is quick only across many channels, so adjacent pixels stand in for them.
-    if axis == -2:
-        columns = F.pad(stack, margins, mode="replicate")[:, :, None].permute(0, 3, 1, 2)
-        weights = _column_weights(taps, width, images.device)
-        return F.conv2d(columns, weights, groups=width).permute(0, 2, 3, 1).reshape(images.shape)
-    spare = -(width + 2 * radius) % _LANES
-    padded = F.pad(stack, (margins[0], margins[1] + spare, 0, 0), mode="replicate")
-    weights = _row_weights(taps, images.device)
+    # A convolution is quick only across many channels, so a run of pixels stands in for them.
+    runs = padded.unflatten(2, (-1, _LANES)).permute(0, 3, 1, 2)
+    runs = F.conv2d(runs, _column_weights(down, images.device), groups=_LANES)
+    line = runs.permute(0, 2, 3, 1).reshape(1, 1, -1, _LANES).permute(0, 3, 1, 2)
+    weights = _row_weights(across, images.device)
     reach = weights.shape[3] - 1
-    runs = F.conv2d(padded.view(1, 1, -1, _LANES).permute(0, 3, 1, 2), weights, padding=(0, reach))
-    return runs[0, :, 0, reach:].T.reshape(*images.shape[:-1], -1)[..., :width]
+    line = F.conv2d(line, weights, padding=(0, reach))[0, :, 0, reach:]
+    return line.T.reshape(*images.shape[:-1], -1)[..., :width]
 
 
 @lru_cache(maxsize=256)
-def _column_weights(taps: Taps, width: int, device: torch.device) -> Tensor:
-    """The same taps for each of `width` columns: `[width, 1, taps, 1]`."""
-    return torch.tensor(taps, dtype=torch.float32, device=device)[:, None].repeat(width, 1, 1, 1)
+def _column_weights(taps: Taps, device: torch.device) -> Tensor:
+    """The same taps for each pixel of a run: `[lanes, 1, taps, 1]`."""
+    return torch.tensor(taps, dtype=torch.float32, device=device)[:, None].repeat(_LANES, 1, 1, 1)
 
 
 @lru_cache(maxsize=256)

@@ -11,7 +11,7 @@ from lqar.features.base import Frames, as_frames
 from lqar.features.motion.pyramid import FACTOR, Size, level_sizes, resize
 
 WINDOW = ops.gaussian(1.5, 5)
-BYTES_PER_PIXEL = 200  # working memory, which sizes batches of frames
+BYTES_PER_PIXEL = 400  # working memory, which sizes batches of frames
 
 
 def _polynomial_taps() -> tuple[ops.Taps, ops.Taps, ops.Taps]:
@@ -52,7 +52,7 @@ def block_length(frames: Tensor) -> int:
     On a CPU that is several of the cache's batches, so that small levels have enough to work on.
     """
     batch = ops.batch_size(frames.device, BYTES_PER_PIXEL * frames.shape[1] * frames.shape[2])
-    return batch if frames.is_cuda else 4 * batch
+    return batch if frames.is_cuda else 8 * batch
 
 
 def over_pairs(function: Callable[[Tensor], Tensor], frames: Tensor) -> Tensor:
@@ -74,15 +74,14 @@ def expand(frames: Tensor, sizes: list[Size], earlier: list[Tensor] | None = Non
     for level, size in enumerate(sizes):
         sigma = (FACTOR**level - 1) / 2
         taps = ops.gaussian(sigma, max(1, round(5 * sigma) // 2)) if level else (0.25, 0.5, 0.25)
-        smooth = resize(ops.blur(images, taps, "mirror"), size)[:, 0]
+        smooth = resize(ops.separable_filter(images, taps, taps, "mirror"), size)[:, 0]
         result = images.new_empty(len(frames), len(_POWERS), *size)
         if earlier is not None:
             result[0] = earlier[level][-1]
         step = ops.batch_size(frames.device, 100 * size[0] * size[1])
         for source, target in zip(smooth.split(step), result[known:].split(step), strict=True):
-            columns = [ops.correlate(source, taps, -2) for taps in _POLYNOMIAL]
             for term, (x, y) in enumerate(_POWERS):
-                target[:, term] = ops.correlate(columns[y], _POLYNOMIAL[x], -1)
+                target[:, term] = ops.separable_filter(source, _POLYNOMIAL[y], _POLYNOMIAL[x])
         pyramid.append(result)
     return pyramid
 

@@ -126,6 +126,7 @@ class TrajectoryStream:
     def _pending_pairs(self) -> int:
         return sum(len(batch[0].grey) for batch in self.pending)
 
+    @ops.full_precision()
     def _measure(self, frames: Tensor) -> list[_Pairs]:
         """The pairs among frames whose first is the latest one measured."""
         self.expansion = expand(frames, self.sizes, self.expansion)
@@ -141,6 +142,7 @@ class TrajectoryStream:
         candidates = [cell[..., step // 2, step // 2] > 0 for cell in cells]
         return list(map(_Pairs, greys, candidates, flows, motions))
 
+    @ops.full_precision()
     def _harvest(self) -> dict[str, Features]:
         """Start tracks on every pending frame that has L pairs ahead of it, and describe them."""
         length = self.settings.length
