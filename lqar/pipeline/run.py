@@ -3,9 +3,11 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import closing
 from dataclasses import dataclass, field
+from threading import Event
 
-import torch
 from torch import Tensor
 
 from lqar.data import Source, load_clips
@@ -13,6 +15,7 @@ from lqar.encode import State
 from lqar.errors import DataError, VideoError
 from lqar.ops import resolve_device
 from lqar.pipeline.progress import track
+from lqar.pipeline.workers import in_order
 from lqar.recipe import Recipe
 from lqar.store import RowFolder
 from lqar.types import Clip, Device, Failure, Features
@@ -28,6 +31,7 @@ class Extracted:
     """What one clip gave."""
 
     clip: Clip
+    frames: int
     vectors: dict[str, Tensor]
     """On the CPU, for each channel whose encoder was ready."""
     counts: Counter[str]
@@ -79,20 +83,26 @@ class Run:
             for name in self.recipe.channels
             if name in states or name not in self.recipe.learnt_channels
         }
-        for clip in track(clips, "Extracting", self.progress):
-            try:
-                extracted = self._extract_clip(clip, states, rows() if rows else None)
-            except VideoError as error:
-                if len(self.clips) == 1:
-                    raise
-                self.tally.failures.append(Failure(clip.id, str(error)))
-                logger.warning("skipped %s", error)
-                continue
-            self.tally.clips += 1
-            for name in self.recipe.channels:
-                if not extracted.counts[name]:
-                    self.tally.empty.setdefault(name, []).append(clip.id)
-            yield extracted
+
+        def work(clip: Clip, stop: Event) -> Extracted:
+            return self._extract_clip(clip, states, rows() if rows else None, stop)
+
+        with closing(in_order(work, clips, self.device)) as results:
+            for clip in track(clips, "Extracting", self.progress):
+                try:
+                    extracted = next(results)()
+                except VideoError as error:
+                    if len(self.clips) == 1:
+                        raise
+                    self.tally.failures.append(Failure(clip.id, str(error)))
+                    logger.warning("skipped %s", error)
+                    continue
+                self.tally.clips += 1
+                self.tally.frames += extracted.frames
+                for name in self.recipe.channels:
+                    if not extracted.counts[name]:
+                        self.tally.empty.setdefault(name, []).append(clip.id)
+                yield extracted
 
     def finish(self, *, known: int = 0) -> Tally:
         """Say which channels had empty clips. It is an error if no clip was read or `known`."""
@@ -110,37 +120,38 @@ class Run:
         return tally
 
     def _extract_clip(
-        self, clip: Clip, states: Mapping[str, State], folder: RowFolder | None
+        self, clip: Clip, states: Mapping[str, State], folder: RowFolder | None, stop: Event
     ) -> Extracted:
-        channels = self.recipe.channels
+        """All extractors share one decoding, and rows are encoded as they come."""
+        channels, seed = self.recipe.channels, self.recipe.seed
+        outputs: dict[str, list[str]] = {}
+        for channel in channels.values():
+            outputs.setdefault(channel.extractor, []).append(channel.output)
+        streams = {
+            name: self.recipe.extractors[name].start(outputs[name], seed) for name in outputs
+        }
         totals: dict[str, Tensor] = {}
         counts: Counter[str] = Counter()
-        for piece in self._pieces(clip):
-            for name, rows in piece.items():
+
+        def take(extractor: str, piece: Mapping[str, Features]) -> None:
+            named = {f"{extractor}.{output}": rows for output, rows in piece.items()}
+            for name, rows in named.items():
                 counts[name] += len(rows)
                 if name in states:
                     total = channels[name].encoder.accumulate(states[name], rows)
                     totals[name] = total + totals.get(name, 0)
             if folder:
-                folder.append(piece)
-        vectors = {name: channels[name].encoder.finish(totals[name]).cpu() for name in states}
-        return Extracted(clip, vectors, counts, folder)
+                folder.append(named)
 
-    @torch.no_grad()
-    def _pieces(self, clip: Clip) -> Iterator[dict[str, Features]]:
-        """The clip's rows by channel, as they come. All extractors share one decoding."""
-        outputs: dict[str, list[str]] = {}
-        for channel in self.recipe.channels.values():
-            outputs.setdefault(channel.extractor, []).append(channel.output)
-        streams = {
-            name: self.recipe.extractors[name].start(wanted, self.recipe.seed)
-            for name, wanted in outputs.items()
-        }
-        size = _CHUNK_PIXELS[self.device.type]
+        frames, size = 0, _CHUNK_PIXELS[self.device.type]
         for chunk in read_chunks(clip.path, span=clip.span, chunk_pixels=size, device=self.device):
-            self.tally.frames += len(chunk.frames)
-            for name, stream in streams.items():
+            if stop.is_set():
+                raise CancelledError
+            frames += len(chunk.frames)
+            for extractor, stream in streams.items():
                 for piece in stream.push(chunk.frames):
-                    yield {f"{name}.{output}": rows for output, rows in piece.items()}
-        for name, stream in streams.items():
-            yield {f"{name}.{output}": rows for output, rows in stream.finish().items()}
+                    take(extractor, piece)
+        for extractor, stream in streams.items():
+            take(extractor, stream.finish())
+        vectors = {name: channels[name].encoder.finish(totals[name]).cpu() for name in states}
+        return Extracted(clip, frames, vectors, counts, folder)

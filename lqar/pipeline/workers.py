@@ -1,0 +1,46 @@
+"""Working on several clips at once."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
+
+import torch
+
+from lqar.ops import full_precision
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MOST_WORKERS = 4  # threads share Python's lock for the time between torch's operations
+
+
+def in_order(
+    work: Callable[[T, threading.Event], R], items: Sequence[T], device: torch.device
+) -> Generator[Callable[[], R], None, None]:
+    """For each item in turn, a function that returns the result of `work`, or raises its error.
+
+    The operations on one small clip are too short for a CPU's cores to share, so each core takes
+    a clip of its own. `work` should return soon after its event is set.
+    """
+    threads, stop = torch.get_num_threads(), threading.Event()
+    workers = min(threads, _MOST_WORKERS, len(items)) if device.type == "cpu" else 1
+    if workers <= 1:
+        yield from (partial(work, item, stop) for item in items)
+        return
+    ahead: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(workers, "lqar", torch.set_num_threads, (threads // workers,))
+    with full_precision():  # its switches are global, so no worker may turn them back
+        try:
+            for item in items:
+                ahead.append(pool.submit(work, item, stop))
+                if len(ahead) > 4 * workers:
+                    yield ahead.popleft().result
+            while ahead:
+                yield ahead.popleft().result
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(threads)
