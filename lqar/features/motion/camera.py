@@ -8,13 +8,15 @@ from torch import Tensor
 
 from lqar import ops
 from lqar.features.base import Frames, as_frames
+from lqar.features.motion.coarse import coarse_matches
 from lqar.features.motion.corners import corner_scores
-from lqar.features.motion.flow import expand, match, optical_flow, over_pairs, refine
-from lqar.features.motion.homography import project, ransac_homography
+from lqar.features.motion.flow import expand, match, optical_flow, over_pairs
+from lqar.features.motion.homography import MIN_MATCHES, project, ransac_homography
 
 CORNERS = 1000  # at most, a frame
 MARGIN = 5  # pixels; the warp does not read this close to the edge
-_SMALL_ROWS = 60  # about how many rows long-range matching works on
+AGREEMENT = 0.5  # pixels; homographies this close on average tell the same story
+FLOW_REACH = 2.0  # pixels; flow falls short of longer moves
 
 
 def camera_motion(frames: Frames, *, seed: int = 0) -> Tensor:
@@ -30,9 +32,7 @@ def warped_flow(frames: Frames, *, seed: int = 0) -> Tensor:
     """`optical_flow` with the camera's motion cancelled: `[T - 1, 2, H, W]` as (dx, dy)."""
 
     def between(part: Tensor) -> Tensor:
-        sizes = [(part.shape[1], part.shape[2])]
-        steady = cancel(part, camera_motion(part, seed=seed))
-        return match(expand(part[:-1], sizes), expand(steady, sizes))[0]
+        return _remaining_flow(part[:-1], part[1:], camera_motion(part, seed=seed))
 
     return over_pairs(between, as_frames(frames))
 
@@ -40,66 +40,84 @@ def warped_flow(frames: Frames, *, seed: int = 0) -> Tensor:
 def estimate(frames: Tensor, scores: Tensor, flow: Tensor, seed: int) -> Tensor:
     """The homographies `[N, 3, 3]` between consecutive frames of uint8 `[N + 1, H, W]`.
 
-    Each corner, by the `scores` of a pair's first frame, is matched twice: by `flow`, which is
-    precise but short-sighted, and by a long-range search.
+    Corners, by the `scores` of each pair's first frame, are matched by `flow`, which is precise
+    but sees only a few pixels. Where the camera moves further, or long-range matches say so,
+    their homography is refined by a second flow. That one wins if it confirms the first, or
+    explains the frames clearly better.
     """
     height, width = frames.shape[1:]
     cell = max(3, math.ceil(math.sqrt(height * width / CORNERS)))
     strength, index = F.max_pool2d(scores[:, None], cell, ceil_mode=True, return_indices=True)
     corners = torch.stack((index % width, index // width), dim=-1).flatten(1, 3).float()
-    near = ops.read_nearest(flow, corners[..., 0], corners[..., 1]).mT
-    source = torch.cat((corners, corners), dim=1)
-    target = source + torch.cat((near, _long_range_moves(frames, corners)), dim=1)
-    x, y = target.unbind(-1)
-    in_view = (x >= 0) & (x <= width - 1) & (y >= 0) & (y <= height - 1)
-    return ransac_homography(source, target, in_view & (strength.flatten(1) > 0).repeat(1, 2), seed)
+    valid = strength.flatten(1) > 0
+    near = ransac_homography(corners, _moved(corners, flow), valid, seed=seed)
+
+    targets, precision = coarse_matches(frames, corners)
+    visible = valid & _seen(targets, height, width)
+    rough = ransac_homography(corners, targets, visible, tolerance=precision, seed=seed)
+    by_flow = project(near, corners)
+    disputed = _distance(project(rough, corners), by_flow, valid) > AGREEMENT
+    doubtful = (disputed | (_distance(by_flow, corners, valid) > FLOW_REACH)).nonzero()[:, 0]
+    if not len(doubtful):
+        return near
+
+    before, after, corners = frames[doubtful], frames[doubtful + 1], corners[doubtful]
+    plain, rough = near[doubtful], rough[doubtful]
+    targets = project(rough, _moved(corners, _remaining_flow(before, after, rough)))
+    visible = valid[doubtful] & _seen(targets, height, width)
+    far = ransac_homography(corners, targets, visible, seed=seed)
+    by_far, by_flow = project(far, corners), by_flow[doubtful]
+    far_error, flow_error = (
+        _mismatch(before, after, corners, to, visible) for to in (by_far, by_flow)
+    )
+    wins = (far_error < 0.9 * flow_error) | (_distance(by_far, by_flow, visible) < AGREEMENT)
+    near[doubtful] = far.where((wins & (visible.sum(1) >= MIN_MATCHES))[:, None, None], plain)
+    return near
 
 
-def cancel(frames: Tensor, homographies: Tensor) -> Tensor:
-    """Each pair's second frame as the first one's camera would have seen it: `[N, H, W]`.
+def cancel(before: Tensor, after: Tensor, homographies: Tensor) -> Tensor:
+    """Frames `after` as the camera of frames `before` would have seen them: float `[N, H, W]`.
 
-    What has left the view is copied from the first frame, and so appears still.
+    What has left the view is copied from `before`, and so appears still.
     """
-    before, after = frames[:-1], frames[1:]
     count, height, width = before.shape
     grid = ops.pixel_grid(height, width, before.device)
-    points = project(homographies[:, None], grid.flatten(2)).view(count, 2, height, width)
-    points = points.nan_to_num_(-1.0).clamp_(-1, max(height, width))
-    x, y = points.unbind(1)
-    seen = (x > MARGIN) & (x < width - 1 - MARGIN) & (y > MARGIN) & (y < height - 1 - MARGIN)
+    points = project(homographies, grid.flatten(2).mT)
+    seen = _seen(points, height, width).view(count, height, width)
     # Steps of 1/32 pixel keep a still camera's estimate, never quite the identity, from blurring.
-    warped = ops.sample(after[:, None].float(), points.mul_(32).round_().div_(32))[:, 0].round_()
+    points = points.mul_(32).round_().div_(32).mT.unflatten(2, (height, width))
+    warped = ops.sample(after[:, None].float(), points)[:, 0].round_()
     return torch.lerp(before.float(), warped, seen.float())
 
 
-def _long_range_moves(frames: Tensor, corners: Tensor) -> Tensor:
-    """How far corners `[N, M, 2]` move, for motion of up to about a third of the frame.
+def _remaining_flow(before: Tensor, after: Tensor, homographies: Tensor) -> Tensor:
+    sizes = [(before.shape[1], before.shape[2])]
+    return match(expand(before, sizes), expand(cancel(before, after, homographies), sizes))[0]
 
-    Phase correlation finds the whole frame's shift. Flow on small frames, with that shift
-    undone, adds each corner's own.
+
+def _moved(points: Tensor, flow: Tensor) -> Tensor:
+    return points + ops.read_nearest(flow, points[..., 0], points[..., 1]).mT
+
+
+def _seen(points: Tensor, height: int, width: int) -> Tensor:
+    x, y = points.unbind(-1)
+    return (x > MARGIN) & (x < width - 1 - MARGIN) & (y > MARGIN) & (y < height - 1 - MARGIN)
+
+
+def _distance(a: Tensor, b: Tensor, valid: Tensor) -> Tensor:
+    """The mean distance between the valid ones of two sets of points `[N, M, 2]`: `[N]`."""
+    return (torch.hypot(*(a - b).unbind(2)) * valid).sum(1) / valid.sum(1).clamp(min=1)
+
+
+def _mismatch(
+    before: Tensor, after: Tensor, source: Tensor, target: Tensor, valid: Tensor
+) -> Tensor:
+    """The total difference in grey level across the valid matches, with outliers capped: `[N]`.
+
+    It reads whole pixels, since interpolation smooths noise and so favours fractional moves.
     """
-    shrink = max(1, round(min(frames.shape[1:]) / _SMALL_ROWS))
-    small = F.avg_pool2d(frames[:, None].float(), shrink)
-    height, width = small.shape[2:]
-    shift = _phase_correlation(small[:, 0])
-    grid = ops.pixel_grid(height, width, frames.device)
-    aligned = ops.sample(small[1:], grid + shift[..., None, None])
-    flow = refine(*(expand(images[:, 0], [(height, width)])[0] for images in (small[:-1], aligned)))
-    x, y = ((corners + 0.5) / shrink - 0.5).unbind(-1)
-    return (ops.read_nearest(flow, x, y).mT + shift[:, None]) * shrink
-
-
-def _phase_correlation(images: Tensor) -> Tensor:
-    """The whole-pixel shift from each of `[N + 1, H, W]` to the next: `[N, 2]` as (dx, dy)."""
-    height, width = images.shape[1:]
-    rows, columns = (torch.hann_window(n, False, device=images.device) for n in (height, width))
-    spectra = torch.fft.rfft2(
-        (images - images.mean((1, 2), keepdim=True)) * rows[:, None] * columns
+    first, second = (
+        ops.read_nearest(frames[:, None], *points.unbind(2))[:, 0].float()
+        for frames, points in ((before, source), (after, target))
     )
-    cross = spectra[1:] * spectra[:-1].conj()
-    # Half whitening: full whitening would favour noise and a codec's motionless block grid.
-    peak = torch.fft.irfft2(cross / (cross.abs().sqrt() + 1e-6), s=(height, width))
-    index = peak.flatten(1).argmax(1)
-    dx = (index % width + width // 2) % width - width // 2
-    dy = (index // width + height // 2) % height - height // 2
-    return torch.stack((dx, dy), dim=1).float()
+    return ((first - second).abs().clamp(max=32) * valid).sum(1)

@@ -8,12 +8,13 @@ from lqar import ops
 HYPOTHESES = 128
 JUDGES = 256  # the matches on which hypotheses are compared
 REFITS = 2
-TOLERANCE = 1.0  # pixels
 MIN_MATCHES, MIN_INLIERS = 51, 26
 
 
 @ops.full_precision()
-def ransac_homography(source: Tensor, target: Tensor, valid: Tensor, seed: int = 0) -> Tensor:
+def ransac_homography(
+    source: Tensor, target: Tensor, valid: Tensor, *, tolerance: float = 1.0, seed: int = 0
+) -> Tensor:
     """The homography that most of each pair's matches agree on: `[N, 3, 3]`.
 
     Every pair uses the same seeded draws, so its result does not depend on its batch. A pair
@@ -22,6 +23,7 @@ def ransac_homography(source: Tensor, target: Tensor, valid: Tensor, seed: int =
     Args:
         source, target: `[N, M, 2]` as (x, y).
         valid: bool `[N, M]`, the matches to use.
+        tolerance: how far, in pixels, an inlier may miss.
     """
     from kornia.geometry import find_homography_dlt, get_perspective_transform
 
@@ -32,16 +34,15 @@ def ransac_homography(source: Tensor, target: Tensor, valid: Tensor, seed: int =
     picks = picks.clamp_(max=valid.shape[1] - 1)[..., None].expand(-1, -1, 2)
     drawn = source.gather(1, picks), target.gather(1, picks)
 
-    # Each half of the draws judges hypotheses made mostly of other matches.
     models = get_perspective_transform(*(points.view(-1, 4, 2) for points in drawn))
     models = models.view(count, HYPOTHESES, 3, 3)
     errors = _squared_errors(models, drawn[0][:, :JUDGES], drawn[1][:, :JUDGES])
-    cost = errors.nan_to_num_(TOLERANCE**2).clamp_(max=TOLERANCE**2).sum(-1)
+    cost = errors.nan_to_num_(tolerance**2).clamp_(max=tolerance**2).sum(-1)
     best = models[torch.arange(count, device=source.device), cost.argmin(1)]
 
     usable = ranks[:, -1] >= MIN_MATCHES
     for _ in range(REFITS):
-        inliers = valid & (_squared_errors(best[:, None], source, target)[:, 0] <= TOLERANCE**2)
+        inliers = valid & (_squared_errors(best[:, None], source, target)[:, 0] <= tolerance**2)
         usable &= inliers.sum(1) >= MIN_INLIERS
         best = find_homography_dlt(source, target, inliers.float())
     usable &= best.isfinite().all(dim=(1, 2))
@@ -50,12 +51,17 @@ def ransac_homography(source: Tensor, target: Tensor, valid: Tensor, seed: int =
 
 def _squared_errors(models: Tensor, source: Tensor, target: Tensor) -> Tensor:
     """How far each of models `[N, K, 3, 3]` sends each match from its target: `[N, K, M]`."""
-    gap = project(models, source.mT).sub_(target.mT[:, None]).square_()
+    gap = _project(models, source.mT).sub_(target.mT[:, None]).square_()
     return gap[:, :, 0] + gap[:, :, 1]
 
 
 @ops.full_precision()
-def project(models: Tensor, points: Tensor) -> Tensor:
+def project(homographies: Tensor, points: Tensor) -> Tensor:
+    """Send points `[N or 1, M, 2]` through homographies `[N, 3, 3]`: `[N, M, 2]`, all finite."""
+    return _project(homographies[:, None], points.mT)[:, 0].nan_to_num_(-1.0, -1.0, -1.0).mT
+
+
+def _project(models: Tensor, points: Tensor) -> Tensor:
     """Send points `[N or 1, 2, M]` through homographies `[N, K, 3, 3]`: `[N, K, 2, M]`."""
     lifted = torch.cat((points, torch.ones_like(points[:, :1])), dim=1)
     moved = (models.flatten(1, 2) @ lifted).unflatten(1, models.shape[1:3])

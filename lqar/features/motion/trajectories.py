@@ -136,7 +136,8 @@ class TrajectoryStream:
         scores = [corner_scores(grey) for grey in greys]
         if self.settings.stabilize:
             homographies = camera.estimate(frames, scores[0], flows[0], self.seed)
-            motions = match(first, expand(camera.cancel(frames, homographies), self.sizes))
+            steady = camera.cancel(frames[:-1], frames[1:], homographies)
+            motions = match(first, expand(steady, self.sizes))
         step = self.settings.step
         cells = [s.unfold(1, step, step).unfold(2, step, step) for s in scores]
         candidates = [cell[..., step // 2, step // 2] > 0 for cell in cells]
