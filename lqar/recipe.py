@@ -122,6 +122,8 @@ def load_recipe(source: RecipeSource, settings: Mapping[str, Any] | None = None)
             raise SettingsError(_unknown_setting(recipe, key))
         for owner, field in places:
             owner[field] = os.fspath(value) if isinstance(value, os.PathLike) else value
+            if field == "outputs" and isinstance(value, str):
+                owner[field] = value.strip("[]").replace(",", " ").split()
     changes = ", ".join(f"{key}={value}" for key, value in (settings or {}).items())
     return _validate(table, f"{recipe.name} with {changes}", Path())
 

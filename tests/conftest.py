@@ -1,13 +1,21 @@
 """Fixtures for the whole suite: devices, and the third-party files beside the checkout."""
 
+import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
 
+from lqar.video import render_action, write_video
+
 settings.register_profile("lqar", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("lqar")
+
+# Triton reads this when it is imported. Without a GPU, kernels then run on CPU tensors.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -38,3 +46,21 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip(f"third-party videos and reference outputs are not at {SHARED}")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def original(shared):
+    """Loads a clip, or the original programs' output for one."""
+    return lambda name: np.load(shared / "reference" / "outputs" / name)
+
+
+@pytest.fixture(scope="session")
+def actions(tmp_path_factory):
+    """A folder of three classes with four rendered clips each. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("actions")
+    for seed in range(12):
+        action = ("box", "jump", "walk")[seed % 3]
+        (folder / action).mkdir(exist_ok=True)
+        frames = render_action(action, frames=24, seed=seed).frames
+        write_video(folder / action / f"{seed // 3}.mp4", frames)
+    return folder

@@ -29,7 +29,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def parse_settings(overrides: list[str] | None) -> dict[str, Any]:
-    """Values are TOML, such as 5, true or ["hog", "hof"]. Anything else is a string."""
+    """Values are TOML, such as 5, 0.1 or true. Anything else is a string."""
     settings = {}
     for override in overrides or ():
         key, equals, text = (part.strip() for part in override.partition("="))

@@ -1,0 +1,92 @@
+import pytest
+import torch
+
+import lqar
+from lqar.errors import SettingsError
+from lqar.recipe import CONFIGS
+
+
+def test_the_shipped_recipes_have_the_papers_settings():
+    assert list(lqar.shipped_recipes()) == ["bsif", "dt", "idt", "lbp", "lpq"]
+    recipe = lqar.load_recipe("idt+bsif")
+    assert list(recipe.channels) == ["idt.mbhx", "idt.mbhy", "bsif.xy", "bsif.xt", "bsif.yt"]
+    assert recipe.extractors["bsif"].bank().xy.shape == (12, 9, 9)
+    paper = {"stabilize": True, "scales": 1, "length": 15, "step": 5, "patch": 32, "words": 4000}
+    expected = {f"idt.{key}": value for key, value in paper.items()}
+    expected |= {"idt.samples": 100_000, "classifier.c": 10}
+    assert expected.items() <= recipe.settings().items()
+
+
+def test_case_and_spaces_in_names_do_not_matter():
+    assert lqar.load_recipe("iDT + BSIF") == lqar.load_recipe("idt+bsif")
+
+
+def test_settings_reach_only_what_they_name():
+    changes = {
+        "idt.length": 5,
+        "idt.words": 9,
+        "dt.outputs": ("hog",),
+        "classifier.c": 1,
+        "seed": 3,
+    }
+    before, after = lqar.load_recipe("dt+idt"), lqar.load_recipe("dt+idt", changes)
+    assert after.settings() == before.settings() | changes
+
+
+def test_joined_recipes_take_the_first_ones_classifier(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_text((CONFIGS / "lbp.toml").read_text().replace("c = 10.0", "c = 2"), "utf-8-sig")
+    assert lqar.load_recipe(f"{path}+bsif").classifier.c == 2
+    assert lqar.load_recipe(f"bsif+{path}").classifier.c == 10
+    assert lqar.load_recipe(path).name == "mine"
+
+
+def test_a_filter_file_is_read_into_the_recipe(tmp_path):
+    bank = lqar.features.bsif_bank(size=5, bits=6)
+    lqar.features.save_bank(bank, tmp_path / "bank")
+    text = (CONFIGS / "bsif.toml").read_text()
+    (tmp_path / "own.toml").write_text(
+        text.replace('kind = "bsif"', 'kind = "bsif"\nfilters = "bank"')
+    )
+    recipes = [lqar.load_recipe(tmp_path / "own.toml")]
+    recipes += [lqar.load_recipe("bsif", {"bsif.filters": tmp_path / "bank"})]
+    (tmp_path / "bank").unlink()
+    assert all(torch.equal(recipe.extractors["bsif"].bank().xt, bank.xt) for recipe in recipes)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("hog", {}, "neither a TOML file nor one of bsif, dt"),
+        ("idt+", {}, "neither a TOML file"),
+        ("idt+idt", {}, "two recipes have an extractor named idt"),
+        ("idt", {"idt.lenght": 5}, "did you mean idt.length"),
+        ("idt", {"length": 5}, "did you mean idt.length"),
+        ("lbp", {"idt.length": 5}, "its settings are lbp.radius"),
+        ("idt", {"idt.length": "five"}, "idt.length=five: Expected `int`"),
+        ("idt", {"idt.length": 0}, "length must be from 3 to 100, not 0"),
+        ("idt", {"idt.words": 10**9}, "words must be from"),
+        ("idt", {"idt.outputs": ["sift"]}, "must be among shape, hog"),
+        ("idt", {"idt.outputs": ["hog", "hog"]}, "each only once"),
+        ("idt", {"idt.outputs": ["shape"], "classifier.c": float("nan")}, "c must be from"),
+        ("bsif", {"bsif.size": 4}, "no BSIF bank of size 4"),
+    ],
+)
+def test_a_wrong_recipe_says_what_is_wrong(name, settings, message):
+    with pytest.raises(SettingsError, match=message):
+        lqar.load_recipe(name, settings)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("radius", "radios", "unknown field `radios`"),
+        ('kind = "lbp"', 'kind = "sift"', "Invalid value 'sift'"),
+        ('extractor = "lbp"', 'extractor = "lpq"', "'lpq', which is no extractor"),
+        ("[classifier]", "[classifier", "cannot be read as a TOML recipe"),
+    ],
+)
+def test_a_wrong_file_is_named(tmp_path, old, new, message):
+    (tmp_path / "mine.toml").write_text((CONFIGS / "lbp.toml").read_text().replace(old, new))
+    with pytest.raises(SettingsError, match=f"mine.toml: .*{message}"):
+        lqar.load_recipe(tmp_path / "mine.toml")
