@@ -32,7 +32,7 @@ def flow_update(first: Tensor, second: Tensor, flow: Tensor | None, window: Taps
     half = edge_weight / 2
     share = inside * half
     a = (first[:, 2:] * (edge_weight - share)).addcmul_(second[:, 2:], share)
-    r = (first[:, :2] * half).addcmul_(second[:, :2], share, value=-1)
+    r = first[:, :2].addcmul(second[:, :2], inside, value=-1).mul_(half)  # 0 for equal frames
     axx, ayy, axy, rx, ry = *a.unbind(1), *r.unbind(1)
     axy *= 0.5
     if flow is not None:

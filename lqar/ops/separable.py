@@ -36,17 +36,19 @@ def separable_filter(
     padded = images.reshape(-1, height, width)
     if border == "mirror":
         padded, margins = F.pad(padded, margins, mode="reflect"), [0] * 4
-    margins[1] += -(width + len(across) - 1) % _LANES
+    weights = _row_weights(across, images.device)
+    margins[1] += -width % _LANES + (weights.shape[3] - 1) * _LANES - (len(across) - 1)
     padded = F.pad(padded, margins, mode="replicate")
 
     # A convolution is quick only across many channels, so a run of pixels stands in for them.
     runs = padded.unflatten(2, (-1, _LANES)).permute(0, 3, 1, 2)
     runs = F.conv2d(runs, _column_weights(down, images.device), groups=_LANES)
-    line = runs.permute(0, 2, 3, 1).reshape(1, 1, -1, _LANES).permute(0, 3, 1, 2)
-    weights = _row_weights(across, images.device)
-    reach = weights.shape[3] - 1
-    line = F.conv2d(line, weights, padding=(0, reach))[0, :, 0, reach:]
-    return line.T.reshape(*images.shape[:-1], -1)[..., :width]
+    # The rows are laid end to end, since short ones are slow. What straddles two is never read.
+    # Any padding here would make oneDNN's order of summing, and so a frame's rounding, vary.
+    line = runs.movedim(1, 3).reshape(1, 1, -1, _LANES).movedim(3, 1)
+    flat = F.conv2d(line, weights).movedim(1, 3).flatten()
+    row = padded.shape[2]
+    return flat.as_strided((len(padded), height, width), (height * row, row, 1)).view(images.shape)
 
 
 @lru_cache(maxsize=256)

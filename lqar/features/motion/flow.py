@@ -1,8 +1,10 @@
 """Farnebäck's (2003) optical flow, as Wang et al. (2013) compute it for dense trajectories."""
 
+import math
 from collections.abc import Callable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lqar import ops
@@ -15,14 +17,20 @@ BYTES_PER_PIXEL = 400  # working memory, which sizes batches of frames
 
 
 def _polynomial_taps() -> tuple[ops.Taps, ops.Taps, ops.Taps]:
-    """Filters for the weighted least-squares coefficients of 1, u and u² along one axis."""
+    """Filters for the weighted least-squares coefficients of 1, u and u² along one axis.
+
+    The last two sum to zero, so they are restated for the differences between adjacent pixels.
+    Flat video then gives exactly zero, and not rounding noise whose sign would decide whether a
+    pixel on the edge leaves the frame.
+    """
     weights = dict(zip(range(-7, 8), ops.gaussian(1.5, 7), strict=True))
     m2, m4 = (sum(g * u**power for u, g in weights.items()) for power in (2, 4))
-    return (
-        tuple(weights.values()),
-        tuple(g * u / m2 for u, g in weights.items()),
-        tuple(g * (u * u - m2) / (m4 - m2 * m2) for u, g in weights.items()),
+    slope = [g * u / m2 for u, g in weights.items()]
+    curvature = [g * (u * u - m2) / (m4 - m2 * m2) for u, g in weights.items()]
+    first, second = (
+        tuple(math.fsum(t[i + 1 :]) for i in range(len(t))) for t in (slope, curvature)
     )
+    return tuple(weights.values()), first, second
 
 
 _POLYNOMIAL = _polynomial_taps()
@@ -69,7 +77,7 @@ def expand(frames: Tensor, sizes: list[Size], earlier: list[Tensor] | None = Non
     If `earlier` is given, it is a result whose last frame is the first of these, and is reused.
     """
     known = 0 if earlier is None else 1
-    images = frames[known:, None].float() - 128  # no coefficient depends on this; rounding does
+    images = frames[known:, None].float()
     pyramid = []
     for level, size in enumerate(sizes):
         sigma = (FACTOR**level - 1) / 2
@@ -80,10 +88,20 @@ def expand(frames: Tensor, sizes: list[Size], earlier: list[Tensor] | None = Non
             result[0] = earlier[level][-1]
         step = ops.batch_size(frames.device, 100 * size[0] * size[1])
         for source, target in zip(smooth.split(step), result[known:].split(step), strict=True):
-            for term, (x, y) in enumerate(_POWERS):
-                target[:, term] = ops.separable_filter(source, _POLYNOMIAL[y], _POLYNOMIAL[x])
+            _fit_quadratics(source, target)
         pyramid.append(result)
     return pyramid
+
+
+def _fit_quadratics(images: Tensor, out: Tensor) -> None:
+    """Write the coefficients of `[N, H, W]` to `[N, 5, H, W]`."""
+    # The outermost differences are zero, and so are all that a replicated border makes of them.
+    padded = F.pad(images, (1, 1, 1, 1), mode="replicate")
+    across, down = padded.diff(dim=2), padded.diff(dim=1)
+    sources = across[:, :-1], down[:, :, :-1]
+    for term, (x, y) in enumerate(_POWERS):
+        source = across.diff(dim=1) if x and y else sources[not x]
+        out[:, term] = ops.separable_filter(source, _POLYNOMIAL[y], _POLYNOMIAL[x])[:, 1:, 1:]
 
 
 def match(first: list[Tensor], second: list[Tensor]) -> list[Tensor]:

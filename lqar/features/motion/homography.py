@@ -6,7 +6,7 @@ from torch import Tensor
 from lqar import ops
 
 HYPOTHESES = 128
-JUDGES = 256  # the matches on which hypotheses are compared
+JUDGES = 256  # evenly spaced matches, on which hypotheses are compared
 REFITS = 2
 MIN_MATCHES, MIN_INLIERS = 51, 26
 
@@ -27,16 +27,20 @@ def ransac_homography(
     """
     from kornia.geometry import find_homography_dlt, get_perspective_transform
 
-    count = len(source)
-    draws = torch.rand(4 * HYPOTHESES, generator=torch.Generator().manual_seed(seed))
-    ranks = valid.cumsum(1)
-    picks = torch.searchsorted(ranks, (draws.to(source.device) * ranks[:, -1:]).long(), right=True)
-    picks = picks.clamp_(max=valid.shape[1] - 1)[..., None].expand(-1, -1, 2)
-    drawn = source.gather(1, picks), target.gather(1, picks)
+    count, ranks = len(source), valid.cumsum(1)
 
+    def pick(fractions: Tensor) -> tuple[Tensor, Tensor]:
+        """The matches that lie these fractions of the way through each pair's valid ones."""
+        wanted = (fractions.to(source.device) * ranks[:, -1:]).long()
+        index = torch.searchsorted(ranks, wanted, right=True).clamp_(max=valid.shape[1] - 1)
+        return source.take_along_dim(index[..., None], 1), target.take_along_dim(
+            index[..., None], 1
+        )
+
+    drawn = pick(torch.rand(4 * HYPOTHESES, generator=torch.Generator().manual_seed(seed)))
     models = get_perspective_transform(*(points.view(-1, 4, 2) for points in drawn))
     models = models.view(count, HYPOTHESES, 3, 3)
-    errors = _squared_errors(models, drawn[0][:, :JUDGES], drawn[1][:, :JUDGES])
+    errors = _squared_errors(models, *pick((torch.arange(JUDGES) + 0.5) / JUDGES))
     cost = errors.nan_to_num_(tolerance**2).clamp_(max=tolerance**2).sum(-1)
     best = models[torch.arange(count, device=source.device), cost.argmin(1)]
 
@@ -44,7 +48,8 @@ def ransac_homography(
     for _ in range(REFITS):
         inliers = valid & (_squared_errors(best[:, None], source, target)[:, 0] <= tolerance**2)
         usable &= inliers.sum(1) >= MIN_INLIERS
-        best = find_homography_dlt(source, target, inliers.float())
+        # In float32 the fit's rounding depends on the batch, and the warp would amplify it.
+        best = find_homography_dlt(source.double(), target.double(), inliers.double()).float()
     usable &= best.isfinite().all(dim=(1, 2))
     return best.where(usable[:, None, None], torch.eye(3, device=source.device))
 

@@ -1,0 +1,98 @@
+"""Each Triton kernel against its definition: on a GPU if there is one, else in the interpreter."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from lqar import features, ops
+from lqar.ops.checks import kernel_checks
+from lqar.video import render_action
+
+pytest.importorskip("triton")
+
+SHAPES = [(37, 53), (10, 10), (16, 131)]
+CHECKS = [check for h, w in SHAPES for check in kernel_checks(height=h, width=w, seed=w)]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def host(request):
+    """A device that kernels run on. Fresh tensors hold NaN, so that unwritten outputs show."""
+    if request.param == "cpu" and os.environ.get("TRITON_INTERPRET") != "1":
+        pytest.skip("the interpreter is off where there is a GPU")
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield torch.device(request.param)
+    torch.use_deterministic_algorithms(False)
+
+
+def test_every_kernel_has_a_check():
+    import lqar_kernels
+
+    assert {check.name for check in CHECKS} == set(lqar_kernels.__all__)
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: f"{check.name}, {check.case}")
+def test_kernel_matches_its_definition(host, check):
+    assert check.error(host) <= check.tolerance
+
+
+@pytest.mark.parametrize("bank", [features.lbp_bank, features.lpq_bank, features.bsif_bank])
+def test_texture_counts_are_the_same_in_torch_and_triton(host, bank):
+    clips = torch.stack([render_action("run", frames=10, height=24, width=37).frames] * 2)
+    clips[1] = clips[1] // 128 * 255  # flat patches, and the largest responses there can be
+    with ops.use_kernels(True):
+        counts = bank().counts(clips.to(host))
+    assert torch.equal(counts.cpu(), bank().counts(clips))
+
+
+def test_a_frame_shared_between_programs_is_counted_once(host):
+    frames = render_action("run", frames=1, height=150, width=160).frames
+    with ops.use_kernels(True):
+        counts = features.lpq_bank().plane_counts(frames.to(host), "xy")
+    assert torch.equal(counts.cpu(), features.lpq_bank().plane_counts(frames, "xy"))
+
+
+def test_improved_trajectories_are_the_same_in_torch_and_triton(host):
+    frames = render_action("run", frames=8, height=48, width=64).frames
+    settings = {"stabilize": True, "scales": 2, "length": 6, "patch": 16}
+    expected = features.dense_trajectories(frames, **settings)
+    with ops.use_kernels(True):
+        found = features.dense_trajectories(frames.to(host), **settings)
+    assert len(expected["hog"]) > 10
+    for name, rows in expected.items():
+        torch.testing.assert_close(found[name].positions.cpu(), rows.positions, atol=1e-3, rtol=0)
+        torch.testing.assert_close(found[name].values.cpu(), rows.values, atol=0.01, rtol=0)
+
+
+@pytest.mark.cuda
+def test_cuda_tensors_take_the_kernels_by_default(monkeypatch):
+    import lqar_kernels
+
+    monkeypatch.setattr(lqar_kernels, "median5", lambda images: "kernel")
+    assert ops.median5(torch.zeros(5, 5, device="cuda")) == "kernel"
+
+
+@pytest.mark.cuda
+def test_offsets_past_two_to_the_31_are_right():
+    if torch.cuda.mem_get_info()[0] < 24 << 30:
+        pytest.skip("needs 24 GiB of free GPU memory")
+    images = torch.zeros(2100, 1024, 1024, device="cuda")
+    images[-1] = torch.rand(1024, 1024)
+    assert torch.equal(ops.median5(images)[-1].cpu(), ops.median5(images[-1].cpu()))
+
+
+def test_kernels_compile_for_ampere_and_hopper():
+    environment = {name: v for name, v in os.environ.items() if name != "TRITON_INTERPRET"}
+    script = Path(__file__).with_name("compile_kernels.py")
+    variants = json.loads(subprocess.check_output([sys.executable, script], env=environment))
+    compiled = {(variant["kernel"], variant["sm"]) for variant in variants}
+    kernels = "code_histograms correlate normal_equations pool_and_solve median5"
+    kernels += " orientation_histograms follow choose"
+    assert compiled == {(f"_{name}", sm) for name in kernels.split() for sm in (80, 90)}
+    assert {variant["width"] for variant in variants} == {53}, "a new frame size compiled anew"
+    assert all(v["tensor_cores"] for v in variants if v["kernel"] == "_code_histograms")
+    assert all(variant["shared"] <= 48 << 10 for variant in variants)
