@@ -110,6 +110,15 @@ def test_counts_are_the_same_whole_chunked_and_batched(device, extractor, shape,
     )
 
 
+@given(extractors, st.integers(1, 200_000))
+def test_counts_do_not_depend_on_the_size_of_tiles(extractor, budget):
+    frames = noise((45, 23, 12))
+    expected = extractor.bank().counts(frames)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lqar.ops.device._CPU_BATCH_BYTES", budget)
+        assert torch.equal(extractor.bank().counts(frames), expected)
+
+
 def test_a_short_clip_repeats_its_ends():
     frames = noise((4, 12, 12))
     extended = frames[[0, 0, 0, 1, 2, 3, 3, 3, 3]]

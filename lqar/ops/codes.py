@@ -6,6 +6,8 @@ w. Taps are at most ±2047 and 255 times the sum of the positive, or the negativ
 a result.
 """
 
+from collections.abc import Iterator
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -17,36 +19,56 @@ from lqar.ops.dispatch import Primitive
 @full_precision()
 def filter_responses(frames: Tensor, filters: Tensor) -> Tensor:
     """Correlate frames with each filter: float32 `[B, T-t+1, H-h+1, W-w+1, bits]`."""
-    across = _flat_axis(filters)
+    across = _flat_axis(filters.shape)
     slices = frames.movedim(across, 1).to(torch.float32, memory_format=torch.contiguous_format)
-    images = slices.flatten(0, 1).unsqueeze(-1).movedim(-1, 1)  # channels last: bits are adjacent
-    responses = F.conv2d(images, filters.movedim(across, 1).to(images))
-    return responses.movedim(1, -1).unflatten(0, slices.shape[:2]).movedim(1, across)
+    images, planar = slices.flatten(0, 1), filters.movedim(across, 1).to(slices)
+    bits, width = len(planar), images.shape[2] - planar.shape[3] + 1
+    # A CPU computes 16 filters in the time of one, so a small bank takes two pixels at a time.
+    pixels = 2 if bits <= 8 else 1
+    weights = torch.cat([F.pad(planar, (shift, pixels - 1 - shift)) for shift in range(pixels)])
+    images = F.pad(images, (0, 1)) if width % pixels else images
+    channels_last = images.unsqueeze(-1).movedim(-1, 1)  # so that a voxel's bits are adjacent
+    responses = F.conv2d(channels_last, weights, stride=(1, pixels)).movedim(1, -1)
+    responses = responses.reshape(*slices.shape[:2], responses.shape[1], -1, bits)
+    return responses[:, :, :, :width].movedim(1, across)
 
 
 @full_precision()
 def binary_codes(frames: Tensor, filters: Tensor, threshold: int) -> Tensor:
     """Set bit k where filter k's response exceeds `threshold`: int32 `[B, T-t+1, H-h+1, W-w+1]`."""
-    across = _flat_axis(filters)
+    across = _flat_axis(filters.shape)
     bits = filter_responses(frames, filters).movedim(across, 1).gt_(threshold)  # in memory order
     place_values = (1 << torch.arange(len(filters), device=frames.device)).float()
     return (bits @ place_values).int().movedim(1, across)
 
 
-def _flat_axis(filters: Tensor) -> int:
-    return filters.shape.index(1, 1)
+def _flat_axis(shape: torch.Size) -> int:
+    return shape.index(1, 1)
 
 
 @Primitive
 def code_histograms(frames: Tensor, filters: Tensor, threshold: int) -> Tensor:
     """Count each clip's `binary_codes`: int64 `[B, 2**bits]`."""
-    bits, depth = filters.shape[:2]
+    bits, across = len(filters), _flat_axis(filters.shape)
     counts = frames.new_zeros(len(frames), 2**bits, dtype=torch.int64)
     # CUDA's own convolution unfolds its input, which takes a float for each tap of each voxel.
-    floats = 2 * bits + (filters[0].numel() if frames.is_cuda else 0)
-    step = batch_size(frames.device, 4 * floats * frames.shape[2] * frames.shape[3])
+    floats = 3 * bits + (filters[0].numel() if frames.is_cuda else 0)
     for clip, total in zip(frames, counts, strict=True):
-        for start in range(0, len(clip) - depth + 1, step):
-            codes = binary_codes(clip[None, start : start + step + depth - 1], filters, threshold)
-            total += codes.movedim(_flat_axis(filters), 1).flatten().bincount(minlength=2**bits)
+        for tile in _tiles(clip[None], filters.shape, batch_size(frames.device, 4 * floats)):
+            codes = binary_codes(tile, filters, threshold).movedim(across, 1)
+            total += codes.flatten().bincount(minlength=2**bits)
     return counts
+
+
+def _tiles(frames: Tensor, shape: torch.Size, voxels: int) -> Iterator[Tensor]:
+    """Pieces of about `voxels` that hold each position of filters of this `shape` once.
+
+    Each is a stack of the filter's own planes, which are cut into strips of rows if too large.
+    """
+    across = _flat_axis(shape)
+    rows, columns = (axis for axis in (1, 2, 3) if axis != across)
+    overlap = shape[rows] - 1
+    step = max(1, voxels // frames.shape[columns])
+    for start in range(0, frames.shape[rows] - overlap, step):
+        strip = frames.narrow(rows, start, min(step + overlap, frames.shape[rows] - start))
+        yield from strip.split(max(1, step // strip.shape[rows]), across)

@@ -14,6 +14,10 @@ from lqar.types import Device
 _CPU_BATCH_BYTES = 24 << 20  # about one core's share of a last-level cache
 _guarded = ContextVar("full_precision", default=False)
 
+# glibc hands freed memory back to the system until it has once seen a large block freed (see
+# M_MMAP_THRESHOLD in mallopt(3)). Without this one, every batch would fault its pages in again.
+torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+
 
 def resolve_device(device: Device = None) -> torch.device:
     """The device that `device` names, which must be present. None prefers CUDA."""

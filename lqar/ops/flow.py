@@ -57,6 +57,8 @@ def flow_update(first: Tensor, second: Tensor, flow: Tensor | None, window: Taps
 
 def sample(images: Tensor, points: Tensor) -> Tensor:
     """Read images `[N, C, H, W]` bilinearly at points `[N, 2, h, w]`, given as (x, y) in pixels."""
+    if images.is_cpu:
+        images.sum()  # one pass in order fills the cache, which scattered reads would do slowly
     unit = torch.empty_like(points)
     for axis, size in enumerate((images.shape[3], images.shape[2])):
         torch.mul(points[:, axis], 2 / max(1, size - 1), out=unit[:, axis])

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lqar import ops
@@ -43,20 +44,24 @@ def describe(
     order = times.argsort(stable=True)
     starts = torch.arange(0, len(grey) + step, step, device=grey.device)
     bounds = torch.searchsorted(times[order], starts).tolist()
-    batches = [(i * step, order[a:b]) for i, (a, b) in enumerate(pairwise(bounds)) if a < b]
     corners[:, 0] %= step
+    batches = [
+        (i * step, corners[order[a:b]]) for i, (a, b) in enumerate(pairwise(bounds)) if a < b
+    ]
+    by_track = order.argsort().view(-1, span)
 
     described = {}
     for name in names:
         still = STILL if name == "hof" else None
         size = cells * cells * (ops.DIRECTIONS + (still is not None))
-        steps = flow.new_empty(len(corners), size)
-        for start, rows in batches:
+        steps = [flow.new_empty(0, size)]
+        for start, patches in batches:
             field = _field(name, grey[start : start + step], flow[start : start + step])
-            sums = ops.orientation_histograms(field, corners[rows], patch // cells, cells, still)
+            sums = ops.orientation_histograms(field, patches, patch // cells, cells, still)
             sums = sums.flatten(1).add_(0.05)
-            steps[rows] = sums.div_(sums.sum(1, keepdim=True)).sqrt_()
-        described[name] = steps.view(-1, cells_t, span, size).mean(2).flatten(1)
+            steps.append(sums.div_(sums.sum(1, keepdim=True)).sqrt_())
+        means = F.embedding_bag(by_track, torch.cat(steps), mode="sum").div_(span)
+        described[name] = means.view(-1, cells_t * size)
     return described
 
 

@@ -59,8 +59,8 @@ def block_length(frames: Tensor) -> int:
 
     On a CPU that is several of the cache's batches, so that small levels have enough to work on.
     """
-    batch = ops.batch_size(frames.device, BYTES_PER_PIXEL * frames.shape[1] * frames.shape[2])
-    return batch if frames.is_cuda else 8 * batch
+    frame_bytes = BYTES_PER_PIXEL * frames.shape[1] * frames.shape[2]
+    return ops.batch_size(frames.device, frame_bytes if frames.is_cuda else frame_bytes // 10)
 
 
 def over_pairs(function: Callable[[Tensor], Tensor], frames: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from lqar.features.motion.pyramid import FACTOR, grey_pyramid, level_sizes
 from lqar.types import Features
 
 OUTPUTS = ("shape", *HISTOGRAMS)
-_TRACKED_PIXELS = 1 << 22  # frames are gathered until there are this many, then tracked together
+_TRACKED_PIXELS = 1 << 23  # frames are gathered until there are this many, then tracked together
 
 
 class Trajectories(Extractor, frozen=True, tag="trajectories"):
