@@ -14,7 +14,7 @@ from lqar.features.texture.bank import MAX_BITS, MAX_SIZE, PLANES, FilterBank, P
 from lqar.video import read_video
 
 PATCHES = 50_000
-# CC0 or public-domain photographs that scikit-image installs; docs/methods.md credits them.
+# CC0 or public-domain photographs that scikit-image installs; docs/textures.md credits them.
 PHOTOGRAPHS = (
     "astronaut.png",
     "brick.png",

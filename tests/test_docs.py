@@ -1,0 +1,39 @@
+"""The manual's examples, run as they are written."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import lqar
+from lqar.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    "README.md",
+    *(
+        f"docs/{name}.md"
+        for name in ("commands", "recipes", "textures", "trajectories", "classifier")
+    ),
+]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_examples_run(page, actions, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(actions, "videos")
+    shutil.copy(actions / "walk" / "0.mp4", "new.mp4")
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    assert blocks
+    for language, text in blocks:
+        if language == "python":
+            exec(text, {})
+        elif language == "toml":
+            Path("own.toml").write_text(text)
+            assert lqar.fit("own.toml", "videos").classes == ("box", "jump", "walk")
+        for line in re.findall(r"^lqar (.*)", text, re.MULTILINE) if language == "sh" else ():
+            with pytest.raises(SystemExit) as stop:
+                main(shlex.split(line, comments=True))
+            assert stop.value.code == 0, line
