@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument(
         "--only", default="", metavar="PATTERN", help="the stages whose names match"
     )
-    parser.add_argument("--large", action="store_true", help="add the SVM on 3,570 clips")
+    parser.add_argument("--large", action="store_true", help="add SVMs of 3,570 and 50,000 clips")
     options = parser.parse_args()
     device = options.device
     torch.set_num_threads(options.threads)

@@ -29,8 +29,8 @@ def videos(scratch: Path) -> list[Path]:
     return paths
 
 
-def histograms(clips: int, classes: int) -> tuple[Tensor, Tensor]:
-    """Vectors shaped like idt+bsif's, `[clips, 20288]`, and labels. The classes overlap."""
+def histograms(clips: int, classes: int, shrink: int = 1) -> tuple[Tensor, Tensor]:
+    """Vectors shaped like idt+bsif's, `[clips, 20288 / shrink]`, and labels. The classes overlap."""
     generator = torch.Generator().manual_seed(0)
 
     def normal(*shape: int) -> Tensor:
@@ -41,7 +41,8 @@ def histograms(clips: int, classes: int) -> tuple[Tensor, Tensor]:
         (0.7 * normal(classes, 40)[labels] + normal(clips, 40)) / torch.arange(1, 41).sqrt() / 2
     )
     channels = []
-    for bins, spread, votes in [(4000, 1.0, 1000)] * 2 + [(4096, 0.3, 1_000_000)] * 3:
+    for size, spread, total in [(4000, 1.0, 1000)] * 2 + [(4096, 0.3, 1_000_000)] * 3:
+        bins, votes = size // shrink, total / shrink
         logits = normal(bins) + spread * (factors @ normal(40, bins) + 0.3 * normal(clips, bins))
         counts = torch.poisson(
             logits.softmax(1) * votes * (0.7 * normal(clips, 1)).exp(), generator

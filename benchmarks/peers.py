@@ -55,6 +55,6 @@ def lbp(clip: np.ndarray) -> None:
 
 
 def map_and_svm(histograms: np.ndarray, labels: np.ndarray) -> LinearSVC:
-    """The tolerance is the loosest power of ten that ends within 0.1% of the best objective."""
+    """The tolerance is 100 times the default, since lqar too stops short of the exact minimum."""
     mapped = AdditiveChi2Sampler(sample_steps=2).fit_transform(histograms)
     return LinearSVC(C=10, tol=1e-2, random_state=0).fit(mapped, labels)

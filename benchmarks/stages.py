@@ -111,12 +111,14 @@ def learning_stages(device: torch.device, *, large: bool) -> Iterator[Stage]:
     peer = partial(faiss.knn, rows.numpy(), rows[:4000].numpy(), 1)
     yield Stage("nearest words", "100,000 x 96, 4000 words", len(rows), work, "faiss", peer)
 
-    for clips, classes in [(96, 6), (400, 12), *[(3570, 51)] * (large or device.type == "cuda")]:
-        vectors, labels = inputs.histograms(clips, classes)
+    cases = [(96, 6, 1), (400, 12, 1), (3570, 51, 1), (50_000, 10, 16)]
+    for clips, classes, shrink in cases if large or device.type == "cuda" else cases[:2]:
+        vectors, labels = inputs.histograms(clips, classes, shrink)
         work = partial(_map_and_svm, vectors.to(device), labels.to(device))
         peer = partial(peers.map_and_svm, vectors.numpy(), labels.numpy())
         with_peer = ("scikit-learn", peer) if clips < 1000 or large else ()
-        yield Stage("χ² map and SVM", f"{clips} clips, {classes} classes", clips, work, *with_peer)
+        name = f"{clips:,} x {vectors.shape[1]:,}, {classes} classes"
+        yield Stage("χ² map and SVM", name, clips, work, *with_peer)
 
 
 def _map_and_svm(vectors: Tensor, labels: Tensor) -> object:
