@@ -1,10 +1,10 @@
 """The values that pass between the stages of the pipeline."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -37,6 +37,15 @@ class Clip:
     fold: str | None = None
     split: Literal["train", "test"] | None = None
     tags: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    def facts(self) -> dict[str, Any]:
+        """Those of the label, group, fold and split that are known."""
+        values = {name: getattr(self, name) for name in ("label", "group", "fold", "split")}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def completed_by(self, other: Self) -> Self:
+        """This clip, with what it lacks taken from another listing of the same footage."""
+        return replace(self, **other.facts() | self.facts(), tags={**other.tags, **self.tags})
 
 
 @dataclass(frozen=True)

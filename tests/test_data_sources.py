@@ -65,14 +65,20 @@ def test_labels_are_spelt_alike_across_sources(tmp_path):
 
 def test_equal_names_get_distinct_ids(tmp_path):
     touch(tmp_path, "north/a.mp4", "south/a.mp4", "south/b.mp4")
-    sources = [tmp_path / "north/a.mp4", str(tmp_path / "south"), tmp_path / "north"]
+    sources = [
+        tmp_path / "north/a.mp4",
+        str(tmp_path / "south"),
+        Clip("a.mp4", tmp_path / "north/c.mp4"),
+    ]
     ids = [clip.id for clip in load_clips(iter(sources))]
     assert ids == ["north/a.mp4", "south/a.mp4", "b.mp4", "north/a.mp4#2"]
 
 
 @given(st.lists(st.tuples(st.sampled_from(["a", "a#2", "x/a"]), st.sampled_from(["x", "y", "."]))))
 def test_ids_are_unique_and_loading_again_changes_nothing(pairs):
-    clips = load_clips(Clip(name, Path(folder, "v.mp4")) for name, folder in pairs)
+    clips = load_clips(
+        Clip(name, Path(folder, f"{i}.mp4")) for i, (name, folder) in enumerate(pairs)
+    )
     assert len({clip.id for clip in clips}) == len(pairs)
     assert all(clip.path.is_absolute() for clip in clips)
     assert load_clips(clips) == clips

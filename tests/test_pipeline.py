@@ -168,6 +168,33 @@ def test_bad_labels_are_refused_before_any_video_is_read(clips, reads, function)
     assert not reads
 
 
+def test_footage_that_is_listed_twice_is_used_once(actions, tmp_path, caplog):
+    (tmp_path / "link").symlink_to(actions)
+    assert lqar.load_clips([actions, tmp_path / "link", actions / "box"]) == lqar.load_clips(
+        actions
+    )
+    assert "listed twice, and are used once: 16" in caplog.text
+
+
+@pytest.mark.parametrize("function", [lqar.evaluate, lqar.fit])
+@pytest.mark.parametrize(
+    ("span", "message"), [(None, "listed again"), (lqar.Span(0.2, 0.6), "overlaps")]
+)
+def test_the_same_frames_are_never_both_trained_and_tested_on(clips, function, span, message):
+    leaky = [
+        *(replace(c, split="train") for c in clips),
+        replace(clips[0], span=span, split="test"),
+    ]
+    with pytest.raises(DataError, match=rf"0\.mp4.*{message}"):
+        function("lbp", leaky)
+
+
+def test_separate_spans_of_one_file_may_be_on_opposite_sides(clips):
+    halves = {"train": lqar.Span(0, 12, "frames"), "test": lqar.Span(12, None, "frames")}
+    listed = [replace(c, span=span, split=side) for c in clips for side, span in halves.items()]
+    assert lqar.evaluate("lbp", listed).clips == 12
+
+
 def test_extract_never_fits(clips):
     with pytest.raises(SettingsError, match=r"needs a codebook.*--encoders-only.*--raw"):
         lqar.extract("idt+bsif", clips)

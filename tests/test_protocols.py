@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -5,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lqar.errors import DataError, SettingsError
-from lqar.pipeline.protocols import make_folds
+from lqar.pipeline.protocols import check_apart, make_folds
 from lqar.types import Clip, Span
 
 
@@ -75,3 +76,14 @@ def test_clips_that_a_protocol_cannot_divide_are_refused(listed, protocol, messa
 def test_an_unknown_protocol_lists_the_known_ones():
     with pytest.raises(SettingsError, match="leave-one-group-out"):
         make_folds(clips(), "loo", seed=0)
+
+
+spans = st.lists(st.tuples(st.integers(0, 30), st.integers(1, 6)), max_size=4)
+
+
+@given(spans, spans)
+def test_overlap_is_found_exactly_when_frames_are_shared(train, test):
+    sides = [[Clip("a", Path("a.mp4"), Span(s, s + n)) for s, n in side] for side in (train, test)]
+    first, second = ({t for s, n in side for t in range(s, s + n)} for side in (train, test))
+    with pytest.raises(DataError, match="overlaps") if first & second else nullcontext():
+        check_apart(*sides)

@@ -1,24 +1,28 @@
 """From what a user names as input to a list of clips."""
 
+import logging
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lqar.data.folder import read_folder
 from lqar.data.kth import read_kth
 from lqar.data.manifest import read_manifest
 from lqar.data.names import check_spellings
 from lqar.errors import DataError
-from lqar.types import Clip
+from lqar.types import Clip, Span
 
 Source = str | os.PathLike[str] | Clip
 
 _DATA_SETS = {"kth": read_kth}
 _MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
+
+logger = logging.getLogger("lqar")
 
 
 def load_clips(source: Source | Iterable[Source]) -> list[Clip]:
@@ -27,25 +31,47 @@ def load_clips(source: Source | Iterable[Source]) -> list[Clip]:
     A source is a video, a folder whose subfolders are the labels, a CSV manifest, a data set
     such as `kth:FOLDER`, or a `Clip`. Raises `DataError` for one that cannot be listed.
     """
-    clips: list[Clip] = []
-    roots: list[Path] = []
-    for item in [source] if isinstance(source, str | os.PathLike | Clip) else source:
+    listed: dict[tuple[str, Span | None], tuple[Path, Clip]] = {}
+    count = 0
+    for item in (
+        source if isinstance(source, Iterable) and not isinstance(source, str) else [source]
+    ):
         try:
             root, found = _read(item)
         except OSError as error:
             raise DataError(f"{error.filename}: cannot be read: {error.strerror}") from error
-        clips += found
-        roots += [root] * len(found)
+        count += len(found)
+        for clip in found:
+            key = os.path.realpath(clip.path), clip.span
+            first_root, first = listed.get(key, (root, clip))
+            listed[key] = first_root, _merged(first, clip)
+    if count > len(listed):
+        logger.warning("clips that are listed twice, and are used once: %d", count - len(listed))
+    clips = [clip for _, clip in listed.values()]
     check_spellings("label", ((clip.label, str(clip.path)) for clip in clips))
-    ids = _unique_ids([clip.id for clip in clips], roots)
+    ids = _unique_ids([clip.id for clip in clips], [root for root, _ in listed.values()])
     return [replace(clip, id=name) for clip, name in zip(clips, ids, strict=True)]
+
+
+def _merged(first: Clip, second: Clip) -> Clip:
+    """Two listings of the same footage as one. Kept apart, one could be tested on the other."""
+    for name, value in second.facts().items():
+        if (known := first.facts().get(name, value)) != value:
+            raise DataError(
+                f"{first.path} has the {name} '{known}', but is listed again as {second.path} "
+                f"with the {name} '{value}'; keep one of them"
+            )
+    return first if first is second else first.completed_by(second)
 
 
 def _read(source: Source) -> tuple[Path, list[Clip]]:
     """The folder that a source's ids start from, and its clips."""
     if isinstance(source, Clip):
         path = Path(source.path).absolute()
-        return path.parent, [replace(source, path=path)]
+        facts: dict[str, Any] = {name: str(value) for name, value in source.facts().items()}
+        return path.parent, [replace(source, path=path, **facts)]
+    if not isinstance(source, str | os.PathLike):
+        raise DataError(f"an input is a path or a Clip, not a {type(source).__name__}")
     text = os.fspath(source)
     if not text:
         raise DataError("the name of an input is empty")

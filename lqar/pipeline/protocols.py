@@ -1,13 +1,15 @@
 """Ways to divide labelled clips into training and test sets."""
 
 import logging
+import math
+import os
 import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from lqar.errors import DataError, SettingsError
-from lqar.types import Clip
+from lqar.types import Clip, Span
 
 # Each protocol, and the column that it needs. The first whose column is filled is the default.
 PROTOCOLS = {
@@ -53,6 +55,8 @@ def make_folds(clips: Sequence[Clip], protocol: str | None, seed: int) -> tuple[
         Fold(name, [c for c, key in pairs if key != name], [c for c, key in pairs if key == name])
         for name in names
     ]
+    for fold in folds:
+        check_apart(fold.train, fold.test)
     shared = {c.group for fold in folds for c in _seen_groups(fold)}
     if shared:
         logger.warning(
@@ -61,6 +65,26 @@ def make_folds(clips: Sequence[Clip], protocol: str | None, seed: int) -> tuple[
             *(len(shared), min(map(str, shared)), protocol),
         )
     return protocol, folds
+
+
+def check_apart(train: Sequence[Clip], test: Sequence[Clip]) -> None:
+    """Refuse a test clip that shares frames with a training clip."""
+    sides = [(False, clip) for clip in train] + [(True, clip) for clip in test]
+    real = {path: os.path.realpath(path) for path in {clip.path for _, clip in sides}}
+    # Going by start, a span need only be compared with the one that reaches furthest so far.
+    furthest: dict[tuple[str, bool, str], tuple[float, Clip]] = {}
+    for tested, clip in sorted(sides, key=lambda side: (side[1].span or Span()).start):
+        span = clip.span or Span()
+        for unit in ("seconds", "frames"):
+            end, other = furthest.get((real[clip.path], not tested, unit), (0, None))
+            if other and (unit != span.unit or span.start < end):
+                raise DataError(
+                    f"{clip.path}: '{clip.id}' overlaps '{other.id}', and only one is a test clip; "
+                    "put them on the same side, or give them separate spans in the same unit"
+                )
+        key, end = (real[clip.path], tested, span.unit), span.end or math.inf
+        if end > furthest.get(key, (0, None))[0]:
+            furthest[key] = end, clip
 
 
 def _default(clips: Sequence[Clip]) -> str:
@@ -76,7 +100,7 @@ def _deal(clips: Sequence[Clip], *, grouped: bool, seed: int) -> list[str]:
     from sklearn.model_selection import StratifiedGroupKFold
 
     labels = [clip.label for clip in clips]
-    groups = [str(clip.group if grouped else clip.path) for clip in clips]
+    groups = [str(clip.group if grouped else os.path.realpath(clip.path)) for clip in clips]
     count = min(_FOLDS, len(set(groups)), max(Counter(labels).values()))
     if count < 2:
         raise DataError("there are too few clips to cross-validate: each class needs two videos")

@@ -21,7 +21,7 @@ from lqar.store import RowFolder
 from lqar.types import Clip, Device, Failure, Features
 from lqar.video import read_chunks
 
-_CHUNK_PIXELS = {"cpu": 1 << 23, "cuda": 1 << 25}
+_CHUNK_PIXELS = {"cpu": 1 << 22, "cuda": 1 << 25}
 
 logger = logging.getLogger("lqar")
 

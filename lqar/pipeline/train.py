@@ -18,6 +18,7 @@ from lqar.encode import State
 from lqar.errors import DataError, SettingsError
 from lqar.pipeline.model import Model, Vectors, design_matrix
 from lqar.pipeline.progress import track
+from lqar.pipeline.protocols import check_apart
 from lqar.pipeline.run import Extracted, Run
 from lqar.recipe import Recipe, RecipeSource, load_recipe
 from lqar.store import RowFolder
@@ -73,6 +74,7 @@ def training_clips(clips: Sequence[Clip]) -> list[Clip]:
     if not training:
         raise DataError("there are no clips to train on, leaving out those marked as test")
     if len(training) < len(clips):
+        check_apart(training, [clip for clip in clips if clip.split == "test"])
         logger.info("leaving out the %d clips marked as test", len(clips) - len(training))
     return training
 
@@ -144,7 +146,7 @@ def fit_classifier(run: Run, encoders: Mapping[str, State], clips: Mapping[Clip,
     index = {label: number for number, label in enumerate(classes)}
     labels = torch.tensor([index[str(clip.label)] for clip in clips], device=run.device)
     matrix = design_matrix(run.recipe, list(clips.values()), run.device)
-    if not matrix.count_nonzero():
+    if not torch.linalg.vector_norm(matrix, dim=1).any():
         raise DataError(
             f"every training clip is too short, small or still for {run.recipe.name}, so there is "
             "nothing to learn from. Lower its length or patch setting, or add textures with +bsif"
