@@ -1,6 +1,7 @@
 """Models and features on disk."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -115,6 +116,26 @@ def test_equal_names_from_separate_runs_stay_apart(actions, tmp_path):
     table = lqar.load_features(tmp_path)
     assert len(set(table.ids)) == 2
     assert not torch.equal(*table.vectors)
+
+
+def test_listing_clips_again_without_labels_loses_nothing(actions, tmp_path):
+    first = lqar.extract("lbp", actions, output=tmp_path)
+    before = contents(tmp_path)
+    again = lqar.extract("lbp", actions / "walk", output=tmp_path)
+    assert again.ids == [f"{take}.mp4" for take in range(4)]
+    assert torch.equal(again.vectors, first.vectors[8:])
+    assert contents(tmp_path) == before
+    lqar.extract("lbp", replace(first.clips[0], label="punch"), output=tmp_path)
+    assert lqar.load_features(tmp_path).labels == ["punch", *first.labels[1:]]
+
+
+def test_names_that_are_not_utf_8_are_stored(actions, tmp_path):
+    name = os.fsdecode(b"caf\xe9")
+    shutil.copytree(actions, tmp_path / "videos").joinpath("box").rename(tmp_path / "videos" / name)
+    lqar.fit("lbp", tmp_path / "videos").save(tmp_path / "model")
+    lqar.extract(tmp_path / "model", tmp_path / "videos", output=tmp_path / "out")
+    assert lqar.load_model(tmp_path / "model").classes[0] == name
+    assert lqar.load_features(tmp_path / "out").clips == lqar.load_clips(tmp_path / "videos")
 
 
 def test_a_failure_is_stored_until_the_clip_is_mended(actions, tmp_path):

@@ -89,7 +89,7 @@ class FeatureStore:
         for part in sorted(folder.glob("part-*.safetensors")):
             with files.reading(part), safe_open(part, "pt") as file:
                 text = (file.metadata() or {}).get("clips", "")
-                entries = msgspec.json.decode(text, type=list[_Entry], dec_hook=lambda t, v: t(v))
+                entries = files.from_json(text, list[_Entry])
             self._index(part, entries)
 
     @classmethod
@@ -123,9 +123,10 @@ class FeatureStore:
         return status.st_size, status.st_mtime_ns
 
     def holds(self, clip: Clip) -> bool:
-        """Whether this clip is stored, and neither it nor its file has changed since."""
+        """Whether this clip is stored, its file is unchanged, and nothing new is said about it."""
         _, entry = self._entries.get(_key(clip), (None, _Entry(clip)))
-        return entry.row is not None and (entry.clip, entry.stamp) == (clip, self.stamp(clip))
+        same = (entry.clip, entry.stamp) == (self._completed(clip), self.stamp(clip))
+        return same and entry.row is not None
 
     def new_rows(self) -> RowFolder:
         """A place for one clip's raw rows."""
@@ -140,28 +141,28 @@ class FeatureStore:
     ) -> None:
         raw = (rows.path.name, rows.pieces) if rows else None
         self._vectors.append(vectors)
-        self._waiting.append(_Entry(clip, stamp, len(self._vectors) - 1, raw=raw))
+        self._waiting.append(_Entry(self._completed(clip), stamp, len(self._vectors) - 1, raw=raw))
         if len(self._waiting) >= _PART_CLIPS or time.monotonic() - self._flushed > _PART_SECONDS:
             self.flush()
 
     def add_failure(self, clip: Clip, reason: str) -> None:
-        self._waiting.append(_Entry(clip, self.stamp(clip), error=reason))
+        self._waiting.append(_Entry(self._completed(clip), self.stamp(clip), error=reason))
 
     def flush(self) -> None:
         if self._waiting:
             names = self._vectors[0] if self._vectors else ()
             tensors = {name: torch.stack([v[name] for v in self._vectors]) for name in names}
-            clips = msgspec.json.encode(self._waiting, enc_hook=os.fspath).decode()
+            clips = files.to_json(self._waiting)
             part = self.folder / f"part-{time.time_ns():020d}-{uuid.uuid4().hex[:8]}.safetensors"
             files.write_file(part, files.pack(tensors, {"clips": clips}))
             self._index(part, self._waiting)
         self._waiting, self._vectors, self._flushed = [], [], time.monotonic()
 
     def table(self, clips: Sequence[Clip] | None = None) -> FeatureTable:
-        """The stored features of `clips`, or of every clip."""
+        """The features of `clips`, all of which are stored, or else everything in the folder."""
         found = list(self._entries.values())
         if clips is not None:
-            found = [(self._entries[_key(clip)]) for clip in clips]
+            found = [self._entries[_key(clip)] for clip in clips]
         good = [(part, entry) for part, entry in found if entry.row is not None]
         places: dict[Path, list[tuple[int, int | None]]] = {}
         for index, (part, entry) in enumerate(good):
@@ -182,7 +183,7 @@ class FeatureStore:
                 for name, columns in channels.items():
                     vectors[targets, columns] = file.get_tensor(name)[sources]
 
-        listed = _distinct([entry.clip for _, entry in good])
+        listed = _distinct([entry.clip for _, entry in good]) if clips is None else clips
         raw = {
             clip.id: RowFolder(self.folder / "raw" / entry.raw[0], entry.raw[1])
             for clip, (_, entry) in zip(listed, good, strict=True)
@@ -190,6 +191,13 @@ class FeatureStore:
         }
         failures = [Failure(entry.clip.id, entry.error) for _, entry in found if entry.row is None]
         return FeatureTable(listed, vectors, channels, failures, raw)
+
+    def _completed(self, clip: Clip) -> Clip:
+        """Listing a stored clip again without its label keeps the label, and the id with it."""
+        if _key(clip) not in self._entries:
+            return clip
+        stored = self._entries[_key(clip)][1].clip
+        return clip.completed_by(stored) if clip.facts() else stored
 
     def _index(self, part: Path, entries: Sequence[_Entry]) -> None:
         for entry in entries:

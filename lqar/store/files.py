@@ -1,5 +1,6 @@
 """Writing a file all at once, and reading one with errors that name it."""
 
+import json
 import os
 import uuid
 from collections.abc import Iterator, Mapping
@@ -24,6 +25,7 @@ class Header(msgspec.Struct, frozen=True):
     version: int
 
 
+T = TypeVar("T")
 H = TypeVar("H", bound=Header)
 
 
@@ -33,7 +35,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise StoreError(f"{path}: no such file") from None
-    except (OSError, SafetensorError, msgspec.DecodeError) as error:
+    except (OSError, SafetensorError, ValueError, msgspec.ValidationError) as error:
         raise StoreError(f"{path}: is damaged or unreadable: {error}") from error
 
 
@@ -61,17 +63,27 @@ def pack(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) 
     return safetensors.torch.save(copies, metadata)
 
 
+def to_json(value: object, *, indent: int | None = None) -> str:
+    """By the standard library, which unlike msgspec can write a name that is not UTF-8."""
+    return json.dumps(msgspec.to_builtins(value, enc_hook=os.fspath), indent=indent)
+
+
+def from_json(text: str | bytes, kind: type[T]) -> T:
+    return msgspec.convert(json.loads(text), kind, dec_hook=lambda _, path: Path(path))
+
+
 def write_header(path: Path, header: Header) -> None:
-    write_file(path, msgspec.json.format(msgspec.json.encode(header)) + b"\n")
+    write_file(path, f"{to_json(header, indent=2)}\n".encode())
 
 
 def read_header(path: Path, kind: type[H], format_name: str) -> H:
     if not path.is_file():
-        cause = f"it has no {path.name}" if path.parent.is_dir() else "there is no such folder"
+        absent = "it is a file" if path.parent.exists() else "there is no such folder"
+        cause = f"it has no {path.name}" if path.parent.is_dir() else absent
         raise StoreError(f"{path.parent}: is not an {format_name} folder: {cause}")
     with reading(path):
         content = path.read_bytes()
-        found = msgspec.json.decode(content, type=Header)
+        found = from_json(content, Header)
         if found.format != format_name:
             raise StoreError(f"{path}: is not the header of an {format_name} folder")
         if found.version != VERSION:
@@ -79,7 +91,7 @@ def read_header(path: Path, kind: type[H], format_name: str) -> H:
                 f"{path}: has format version {found.version}, and this lqar reads {VERSION}: "
                 "upgrade lqar"
             )
-        return msgspec.json.decode(content, type=kind)
+        return from_json(content, kind)
 
 
 def check_vacant(folder: Path) -> None:
