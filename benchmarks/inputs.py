@@ -30,7 +30,7 @@ def videos(scratch: Path) -> list[Path]:
 
 
 def histograms(clips: int, classes: int, shrink: int = 1) -> tuple[Tensor, Tensor]:
-    """Vectors shaped like idt+bsif's, `[clips, 20288 / shrink]`, and labels. The classes overlap."""
+    """Vectors like idt+bsif's, `[clips, 20288 / shrink]`, and labels. The classes overlap."""
     generator = torch.Generator().manual_seed(0)
 
     def normal(*shape: int) -> Tensor:

@@ -2,12 +2,14 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 
 from lqar.encode import BagOfWords, Encoder, Histogram
 from lqar.errors import SettingsError, check_ranges
@@ -76,6 +78,12 @@ class Recipe(_Section, frozen=True):
                     f"the outputs of {group.extractor} must be among {', '.join(offered)}, "
                     f"not {list(group.outputs)}"
                 )
+            if isinstance(group.encoder, Histogram) and isinstance(
+                self.extractors[group.extractor], Trajectories
+            ):
+                raise SettingsError(
+                    f"{group.extractor} gives descriptors, not counts: its encoder must be words"
+                )
         if not 0 < len(self.channels) == sum(len(group.outputs) for group in self.groups):
             raise SettingsError("a recipe needs one or more channels, and each only once")
 
@@ -121,11 +129,18 @@ def load_recipe(source: RecipeSource, settings: Mapping[str, Any] | None = None)
         if not places:
             raise SettingsError(_unknown_setting(recipe, key))
         for owner, field in places:
-            owner[field] = os.fspath(value) if isinstance(value, os.PathLike) else value
-            if field == "outputs" and isinstance(value, str):
-                owner[field] = value.strip("[]").replace(",", " ").split()
+            owner[field] = _plain(field, value)
     changes = ", ".join(f"{key}={value}" for key, value in (settings or {}).items())
     return _validate(table, f"{recipe.name} with {changes}", Path())
+
+
+def _plain(field: str, value: Any) -> Any:
+    """A setting's value as TOML would hold it."""
+    if field == "outputs" and isinstance(value, str):
+        return re.findall(r"\w+", value)
+    if isinstance(value, np.generic):
+        return value.item()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _join(text: str) -> Recipe:

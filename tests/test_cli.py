@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import torch
 
 import lqar
 from lqar.cli import main
+from lqar.store import FeatureStore
 
 
 class Result(NamedTuple):
@@ -109,6 +111,18 @@ def test_a_mistake_gets_one_line(command, actions, tmp_path, arguments, status, 
     assert message in result.err
 
 
+def test_sigterm_keeps_the_clips_that_were_finished(command, actions, monkeypatch):
+    add = FeatureStore.add
+
+    def add_then_terminate(*arguments):
+        add(*arguments)
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(FeatureStore, "add", add_then_terminate)
+    assert command("extract", "lbp", actions, "-o", "out").status == 143
+    assert lqar.load_features("out").ids == ["box/0.mp4"]
+
+
 def test_names_cannot_command_the_terminal(command, actions):
     shutil.copy(actions / "box" / "0.mp4", "[red]\x1b[2J.mp4")
     command("fit", "lbp", actions, "-o", "model")
@@ -128,6 +142,9 @@ def test_recipes_lists_names_and_settings(command):
     ]
     settings = json.loads(command("recipes", "dt+lbp", "--json", *changes).out)
     assert (settings["dt.stabilize"], settings["dt.outputs"]) == (True, ["hog", "hof"])
+    assert (
+        json.loads(command("recipes", "lpq", "--json", "--set", "lpq.rho=.5").out)["lpq.rho"] == 0.5
+    )
     assert settings["lbp.sampling"] == "nearest"
 
 

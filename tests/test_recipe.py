@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -31,6 +32,22 @@ def test_settings_reach_only_what_they_name():
     }
     before, after = lqar.load_recipe("dt+idt"), lqar.load_recipe("dt+idt", changes)
     assert after.settings() == before.settings() | changes
+
+
+def test_numpy_numbers_are_numbers():
+    recipe = lqar.load_recipe("idt", {"classifier.c": np.float64(0.5), "idt.length": np.int64(5)})
+    assert (recipe.classifier.c, recipe.extractors["idt"].length) == (0.5, 5)
+
+
+def test_descriptors_cannot_be_added_up_as_counts(tmp_path):
+    text = (
+        (CONFIGS / "dt.toml")
+        .read_text()
+        .replace('"words", words = 4000, samples = 100_000', '"histogram"')
+    )
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(SettingsError, match="its encoder must be words"):
+        lqar.load_recipe(tmp_path / "mine.toml")
 
 
 def test_joined_recipes_take_the_first_ones_classifier(tmp_path):

@@ -1,6 +1,7 @@
 """The `lqar` command. Each command imports torch only when it runs."""
 
 import logging
+import signal
 import sys
 from typing import Annotated
 
@@ -53,10 +54,13 @@ def main(arguments: list[str] | None = None) -> None:
     logger, handler = logging.getLogger("lqar"), Messages()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
+    # Unwind as for Ctrl-C, so that finished clips are stored and temporary files removed.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(arguments, prog_name="lqar")
     except (LqarError, OSError) as error:
         tell(f"error: {error}")
         sys.exit(USAGE if isinstance(error, SettingsError) else FAILED)
     finally:
+        signal.signal(signal.SIGTERM, before)
         logger.removeHandler(handler)

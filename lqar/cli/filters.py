@@ -8,7 +8,7 @@ import typer
 import lqar
 from lqar.cli.options import Json
 from lqar.cli.output import report
-from lqar.errors import StoreError
+from lqar.errors import SettingsError, StoreError
 
 
 def learn_filters(
@@ -29,6 +29,8 @@ def learn_filters(
     as_json: Json = False,
 ) -> None:
     """Learn BSIF filters by ICA. Use them with --set bsif.filters=FILE."""
+    if output.suffix.lower() == ".mat":
+        raise SettingsError(f"{output}: filters are written as safetensors, not as a .mat file")
     if output.exists() or not output.absolute().parent.is_dir():
         raise StoreError(f"{output}: must be a new file in a folder that exists")
     bank = lqar.learn_filters(inputs or None, size=size, bits=bits, seed=seed)

@@ -1,6 +1,6 @@
 """The arguments and options that commands share."""
 
-import tomllib
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -29,15 +29,17 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def parse_settings(overrides: list[str] | None) -> dict[str, Any]:
-    """Values are TOML, such as 5, 0.1 or true. Anything else is a string."""
     settings = {}
     for override in overrides or ():
         key, equals, text = (part.strip() for part in override.partition("="))
         if not equals:
             raise SettingsError(f"--set takes KEY=VALUE, as in idt.length=5, not '{override}'")
-        literal = text.lower() if text.lower() in ("true", "false") else text
-        try:
-            settings[key] = tomllib.loads(f"value = {literal}")["value"]
-        except tomllib.TOMLDecodeError:
-            settings[key] = text
+        settings[key] = _value(text)
     return settings
+
+
+def _value(text: str) -> Any:
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return {"true": True, "false": False, "unset": None}.get(text.lower(), text)
