@@ -89,7 +89,7 @@ def kernel_stages(frames: Tensor, name: str) -> Iterator[Stage]:
         (ops.flow_update, polynomials[:-1], polynomials[1:], flow, WINDOW),
         (ops.median5, flow),
         (ops.orientation_histograms, flow, corners, 16, 2, 0.4),
-        (ops.track, flow, cells, ~cells[:15], 5),
+        (ops.track, flow, cells, cells.new_zeros(15, *cells.shape[1:]), 5),
     ):
         work = partial(primitive, *arguments)
         label = primitive.__name__ + ("" if arguments[0].any() else ", flat")
