@@ -38,10 +38,11 @@ def test_lpq_codes_are_the_originals(device, original, plane):
     assert (codes.cpu().numpy() == original("lpq.npz")[f"w5_decorr1_{plane}_codes"]).mean() >= 0.995
 
 
-@pytest.mark.parametrize("plane", PLANES)
-def test_lpq_in_a_window_of_three_is_as_close_as_the_docs_say(original, plane):
+@pytest.mark.parametrize(("plane", "limit"), [("xy", 0.995), ("xt", 0.993), ("yt", 0.995)])
+def test_lpq_codes_in_a_window_of_three_are_the_originals(original, plane, limit):
+    """On XT, 0.52% of the original's codes hold a bit that is rounding noise."""
     codes = lpq_bank(window=3).codes(original("clip.npy"), plane).numpy()
-    assert (codes == original("lpq.npz")[f"w3_decorr1_{plane}_codes"]).mean() >= 0.993
+    assert (codes == original("lpq.npz")[f"w3_decorr1_{plane}_codes"]).mean() >= limit
 
 
 def test_lpq_with_separate_correlations_is_lpq_top_up_to_the_order_of_bins(original):

@@ -99,9 +99,9 @@ class TrajectoryStream:
     def push(self, frames: Tensor) -> Sequence[dict[str, Features]]:
         self.device = frames.device
         height, width = frames.shape[1:]
-        if min(height, width) < max(self.settings.patch, self.settings.step):
-            return []
         smallest = max(self.settings.patch, self.settings.step)
+        if min(height, width) < smallest:
+            return []
         self.sizes = level_sizes(height, width, self.settings.scales, smallest)
         if self.last is None:
             self.last, frames = frames[:1], frames[1:]

@@ -45,11 +45,17 @@ def _plane(rows: int, columns: int, rho: float, rho_columns: float | None) -> Te
         else:
             covariance = rho ** gaps[..., 0] * rho_columns ** gaps[..., 1]
         # Symmetry repeats eigenvalues, and gives two filters many responses of exactly zero. A
-        # slight tilt settles both. The original's is 1e-6; this one is just large enough to reach
+        # slight tilt settles both. The original's is 1e-6; these are just large enough to reach
         # the integer taps, so that ties still fall the original's way.
-        tilt = 1e-3 if rows == columns == 3 else 1e-4
-        tilted = filters * (1 + tilt * torch.arange(7, -1, -1, dtype=torch.float64))[:, None]
-        vectors = torch.linalg.eigh(tilted @ covariance @ tilted.T).eigenvectors.flip(1)
-        vectors *= vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
-        filters = vectors.T @ filters
+        plain, filters = filters, _decorrelate(filters, covariance, tilt=1e-4)
+        if rows == columns == 3:
+            filters[[2, 4]] = _decorrelate(plain, covariance, tilt=1e-3)[[2, 4]]
     return quantise(filters.view(8, rows, columns))
+
+
+def _decorrelate(filters: Tensor, covariance: Tensor, *, tilt: float) -> Tensor:
+    """Mix filters `[8, taps]` so that their responses are uncorrelated, the strongest first."""
+    tilted = filters * (1 + tilt * torch.arange(7, -1, -1, dtype=torch.float64))[:, None]
+    vectors = torch.linalg.eigh(tilted @ covariance @ tilted.T).eigenvectors.flip(1)
+    vectors *= vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
+    return vectors.T @ filters
