@@ -105,7 +105,7 @@ class Recipe(_Section, frozen=True):
 
     def settings(self) -> dict[str, Any]:
         """Every key that `load_recipe` can override, with its present value."""
-        return {key: table[field] for key, table, field in _places(_as_table(self))}
+        return {key: table[field] for key, table, field in _places(msgspec.to_builtins(self))}
 
 
 RecipeSource = str | os.PathLike[str] | Recipe
@@ -113,7 +113,7 @@ RecipeSource = str | os.PathLike[str] | Recipe
 
 def shipped_recipes() -> dict[str, Recipe]:
     """The recipes that come with lqar, by name."""
-    return {path.stem: _read(path) for path in sorted(CONFIGS.glob("*.toml"))}
+    return {name: _read(path) for name, path in _shipped_files().items()}
 
 
 def load_recipe(source: RecipeSource, settings: Mapping[str, Any] | None = None) -> Recipe:
@@ -123,7 +123,7 @@ def load_recipe(source: RecipeSource, settings: Mapping[str, Any] | None = None)
     like `idt.length`, `idt.words`, `classifier.c` and `seed`.
     """
     recipe = source if isinstance(source, Recipe) else _join(os.fspath(source))
-    table = _as_table(recipe)
+    table = msgspec.to_builtins(recipe)
     for key, value in (settings or {}).items():
         places = [(owner, field) for name, owner, field in _places(table) if name == key]
         if not places:
@@ -159,8 +159,12 @@ def _join(text: str) -> Recipe:
     return first
 
 
+def _shipped_files() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(CONFIGS.glob("*.toml"))}
+
+
 def _find(name: str) -> Path:
-    shipped = {path.stem: path for path in sorted(CONFIGS.glob("*.toml"))}
+    shipped = _shipped_files()
     if not (path := shipped.get(name.lower(), Path(name))).is_file():
         raise SettingsError(f"'{name}' is neither a TOML file nor one of {', '.join(shipped)}")
     return path
@@ -186,10 +190,6 @@ def _validate(table: Table, origin: str, folder: Path) -> Recipe:
         raise SettingsError(
             f"{origin}: {str(error).replace('[...]', '').replace('$.', '')}"
         ) from None
-
-
-def _as_table(recipe: Recipe) -> Table:
-    return msgspec.to_builtins(recipe)
 
 
 def _places(table: Table) -> Iterator[tuple[str, Table, str]]:

@@ -14,7 +14,6 @@ from lqar.classify import LinearSVM, chi2_map
 from lqar.data import Source
 from lqar.encode import State
 from lqar.errors import SettingsError, StoreError
-from lqar.ops import resolve_device
 from lqar.pipeline.run import Run
 from lqar.recipe import Recipe
 from lqar.types import Clip, Device, Failure, layout
@@ -127,9 +126,9 @@ def load_model(folder: str | os.PathLike[str]) -> Model:
     return Model(recipe, states, classes, svm)
 
 
-def design_matrix(recipe: Recipe, vectors: Sequence[Vectors], device: Device) -> Tensor:
+def design_matrix(recipe: Recipe, vectors: Sequence[Vectors], device: torch.device) -> Tensor:
     """What the classifier sees of one or more clips: their channels, mapped and side by side."""
-    order, device = recipe.classifier.chi2_order, resolve_device(device)
+    order = recipe.classifier.chi2_order
     mapped = {name: channel.map == "chi2" for name, channel in recipe.channels.items()}
     widths = {name: len(vectors[0][name]) * (2 * order * chi2 + 1) for name, chi2 in mapped.items()}
     matrix = torch.empty(len(vectors), sum(widths.values()), dtype=torch.float32, device=device)

@@ -55,8 +55,12 @@ def make_folds(clips: Sequence[Clip], protocol: str | None, seed: int) -> tuple[
         Fold(name, [c for c, key in pairs if key != name], [c for c, key in pairs if key == name])
         for name in names
     ]
-    for fold in folds:
-        check_apart(fold.train, fold.test)
+    # Only a file that is listed more than once can be on both sides.
+    files = {clip: os.path.realpath(clip.path) for clip in clips}
+    uses = Counter(files.values())
+    repeated = {clip for clip, file in files.items() if uses[file] > 1}
+    for fold in folds if repeated else ():
+        check_apart(*([c for c in side if c in repeated] for side in (fold.train, fold.test)))
     shared = {c.group for fold in folds for c in _seen_groups(fold)}
     if shared:
         logger.warning(

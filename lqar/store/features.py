@@ -173,10 +173,9 @@ class FeatureStore:
         for part, pairs in places.items():
             targets, sources = torch.tensor(pairs).T
             with files.reading(part), safe_open(part, "pt") as file:
-                names = [
-                    name for name in self._header.recipe.channels if name in file.offset_keys()
-                ]
-                if not channels:
+                if not channels:  # every part has the same ones
+                    stored = file.offset_keys()
+                    names = [name for name in self._header.recipe.channels if name in stored]
                     channels = layout({name: file.get_slice(name).get_shape()[1] for name in names})
                     width = sum(columns.stop - columns.start for columns in channels.values())
                     vectors = torch.empty(len(good), width)

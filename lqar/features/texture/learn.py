@@ -10,7 +10,15 @@ import torch
 from torch import Tensor
 
 from lqar.errors import DataError, SettingsError
-from lqar.features.texture.bank import MAX_BITS, MAX_SIZE, PLANES, FilterBank, Plane, quantise
+from lqar.features.texture.bank import (
+    MAX_BITS,
+    MAX_SIZE,
+    PLANES,
+    FilterBank,
+    Plane,
+    principal_axes,
+    quantise,
+)
 from lqar.video import read_video
 
 PATCHES = 50_000
@@ -91,13 +99,12 @@ def _independent_filters(patches: Tensor, plane: Plane, bits: int, seed: int) ->
 
     rows = patches.flatten(1).double()
     rows -= rows.mean(1, keepdim=True)
-    variances, directions = torch.linalg.eigh(rows.T.cov())
+    variances, directions = principal_axes(rows.T.cov())
     if variances[-bits] < 1e-6:
         raise DataError(
             f"cannot learn {bits} filters for the {plane.upper()} plane: the input is too plain, "
             f"or under {patches.shape[1]} pixels or frames long"
         )
-    directions *= directions.gather(0, directions.abs().argmax(0, keepdim=True)).sign()
     whitener = (directions[:, -bits:] / variances[-bits:].sqrt()).T
     ica = FastICA(whiten=False, max_iter=1000, tol=1e-6, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lqar.errors import SettingsError
-from lqar.features.texture.bank import MAX_SIZE, FilterBank, quantise
+from lqar.features.texture.bank import MAX_SIZE, FilterBank, principal_axes, quantise
 
 
 @cache
@@ -56,6 +56,5 @@ def _plane(rows: int, columns: int, rho: float, rho_columns: float | None) -> Te
 def _decorrelate(filters: Tensor, covariance: Tensor, *, tilt: float) -> Tensor:
     """Mix filters `[8, taps]` so that their responses are uncorrelated, the strongest first."""
     tilted = filters * (1 + tilt * torch.arange(7, -1, -1, dtype=torch.float64))[:, None]
-    vectors = torch.linalg.eigh(tilted @ covariance @ tilted.T).eigenvectors.flip(1)
-    vectors *= vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
-    return vectors.T @ filters
+    _, vectors = principal_axes(tilted @ covariance @ tilted.T)
+    return vectors.flip(1).T @ filters
